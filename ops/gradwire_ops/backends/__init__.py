@@ -1,0 +1,1 @@
+"""Runs plans: the reference engine, and generated kernels for the CPU and for CUDA."""

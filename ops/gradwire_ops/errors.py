@@ -1,0 +1,93 @@
+"""The reasons for which a computation is refused, and helpers for wording them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import ClassVar
+
+_LONGEST_QUOTE = 80
+_MOST_LISTED = 12
+
+
+class RefusalError(Exception):
+    """A request that cannot be served. `code` is the problem code that clients see."""
+
+    code: ClassVar[str]
+
+    def __init__(self, detail: str, field: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.field = field
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class UnknownOpError(RefusalError):
+    code = "unknown_op"
+
+
+class UnknownModeError(RefusalError):
+    code = "unknown_mode"
+
+
+class InvalidRequestError(RefusalError):
+    code = "invalid_request"
+
+
+class InvalidTensorError(RefusalError):
+    code = "invalid_tensor"
+
+
+class InvalidProgramError(RefusalError):
+    code = "invalid_program"
+
+
+class ShapeMismatchError(RefusalError):
+    code = "shape_mismatch"
+
+
+class UnsupportedDtypeError(RefusalError):
+    code = "unsupported_dtype"
+
+
+class NotDifferentiableError(RefusalError):
+    code = "not_differentiable"
+
+
+class DeviceUnavailableError(RefusalError):
+    code = "device_unavailable"
+
+
+class OverBudgetError(RefusalError):
+    code = "over_budget"
+
+
+class OverloadedError(RefusalError):
+    code = "overloaded"
+
+
+class StoppedError(Exception):
+    """The caller raised the stop flag, and the work was abandoned."""
+
+
+def quoted(value: object) -> str:
+    """A user's value as it may appear in a message: escaped, and cut short."""
+    try:
+        text = repr(value[: _LONGEST_QUOTE + 1] if isinstance(value, str | bytes) else value)
+    except (ValueError, RecursionError):  # An integer of thousands of digits; a very deep list.
+        return f"a huge {type(value).__name__}"
+    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+
+
+def unknown_name(kind: str, name: str, valid: Iterable[str]) -> str:
+    """Words for a name that is not among `valid`, with the nearest one that is."""
+    names = list(valid)
+    message = f"unknown {kind} {quoted(name)}"
+    if not names:
+        return f"{message}: there are none here"
+    by_lowercase = {known[:_LONGEST_QUOTE].lower(): known for known in names}
+    nearest = get_close_matches(name[:_LONGEST_QUOTE].lower(), by_lowercase, n=1, cutoff=0)
+    message += f"; did you mean {quoted(by_lowercase[nearest[0]])}?"
+    if 1 < len(names) <= _MOST_LISTED:
+        message += f" Valid: {', '.join(map(quoted, names))}"
+    return message

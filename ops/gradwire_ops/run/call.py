@@ -1,0 +1,29 @@
+"""What a caller asks for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.program.parse import Program
+from gradwire_ops.tensor.values import Input
+
+ENGINES = ("auto", "fused", "reference")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """The fields mean what they do in a request; `Runtime.prepare` checks all of them.
+
+    Outputs named in `keep` stay on the device that computed them.
+    """
+
+    target: Op | Program
+    mode: str
+    inputs: Mapping[str, Input]
+    attrs: Mapping[str, object] = field(default_factory=dict)
+    outputs: Sequence[str] | None = None
+    device: str = "auto"
+    engine: str = "auto"
+    cast: str | None = None
+    dry_run: bool = False
+    keep: frozenset[str] = frozenset()

@@ -1,0 +1,1 @@
+"""Dtypes and their promotion, dense and sparse values, and their validation."""

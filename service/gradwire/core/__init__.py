@@ -1,0 +1,1 @@
+"""Requests, errors, memory, the store and execution. Nothing here knows of HTTP."""

@@ -1,0 +1,1 @@
+"""One module per encoding, shared by the server and the client."""
