@@ -1,0 +1,32 @@
+"""The `gradwire` command. Each subcommand imports what it needs only when it runs."""
+
+from typing import Annotated
+
+import typer
+
+from gradwire import __version__
+from gradwire.cli.serve import serve
+
+# A pretty traceback would print local variables, and those hold keys and tensors.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command(context_settings={"auto_envvar_prefix": "GRADWIRE"})(serve)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"gradwire {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _gradwire(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Tensor ops and their derivatives, over HTTP."""
+
+
+def main() -> None:
+    app(prog_name="gradwire")

@@ -1,0 +1,43 @@
+"""Fixtures for every test. Only pytest is required here: the GPU tests run with little else."""
+
+from contextlib import ExitStack
+from importlib.util import find_spec
+
+import pytest
+
+from tests.server.process import Server
+
+if find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "repeatable",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def server():
+    """One server with default settings, shared by the session. Its address is `.url`."""
+    with Server() as running:
+        yield running
+        faults = running.events("fault")
+    assert not faults, "the server logged an internal error"
+
+
+@pytest.fixture(scope="session")
+def http(server):
+    """An `httpx.Client` on the shared server."""
+    with server.client() as client:
+        yield client
+
+
+@pytest.fixture
+def start_server():
+    """`start_server(*flags, env=...)` starts a server that lasts until the test ends."""
+    with ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(Server(*flags, **options))
