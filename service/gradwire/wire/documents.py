@@ -1,0 +1,60 @@
+"""Requests, replies and tensors as the maps that JSON and msgpack write."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradwire.core.request import Argument, Output, Ref, Reply, Request, Stored
+from gradwire.wire.fields import NAMES as FIELD_NAMES
+from gradwire_ops.tensor.dense import Array, BareList, DeviceArray, ShapeOnly
+from gradwire_ops.tensor.dtypes import NAMES
+from gradwire_ops.tensor.sparse import Sparse
+from gradwire_ops.tensor.values import TensorSpec
+
+# How an encoding writes a dense array.
+WriteDense: TypeAlias = Callable[[Array], object]
+
+_DEFAULTS = Request()
+
+
+def tensor_document(tensor: Argument | Output, dense: WriteDense) -> object:
+    if isinstance(tensor, np.ndarray):
+        return dense(tensor)
+    if isinstance(tensor, DeviceArray):
+        return dense(tensor.to_host())
+    if isinstance(tensor, Sparse):
+        fields = {**tensor.pattern.fields, "values": tensor.values}
+        arrays = {name: tensor_document(array, dense) for name, array in fields.items()}
+        return {"layout": tensor.layout, "shape": tensor.shape, **arrays}
+    if isinstance(tensor, Ref):
+        return {"ref": tensor.name}
+    if isinstance(tensor, BareList):
+        return tensor.array.tolist()
+    if not isinstance(tensor, Stored | TensorSpec | ShapeOnly):
+        return tensor
+    described = {"dtype": NAMES[tensor.dtype], "shape": tensor.shape}
+    if isinstance(tensor, Stored):
+        return {"ref": tensor.name, **described}
+    if isinstance(tensor, TensorSpec) and tensor.layout != "dense":
+        return {**described, "layout": tensor.layout}
+    return described
+
+
+def reply_document(reply: Reply, dense: WriteDense) -> dict[str, Any]:
+    if reply.report is not None:
+        return {"report": reply.report, "meta": reply.meta}
+    outputs = {name: tensor_document(output, dense) for name, output in reply.outputs.items()}
+    return {"outputs": outputs, "meta": reply.meta}
+
+
+def request_document(request: Request, dense: WriteDense) -> dict[str, Any]:
+    """Fields at their defaults are left out."""
+    document = {}
+    for field in FIELD_NAMES:
+        value = getattr(request, field)
+        if field in ("inputs", "expect") and value is not None:
+            document[field] = {name: tensor_document(item, dense) for name, item in value.items()}
+        elif value != getattr(_DEFAULTS, field):
+            document[field] = value
+    return document

@@ -1,0 +1,50 @@
+"""A reply, a request or one tensor, as a body."""
+
+from collections.abc import Mapping
+from typing import cast
+
+from gradwire.core.request import Reply, Request
+from gradwire.wire import json_writer, msgpack_writer, npy, npz, safetensors
+from gradwire.wire.documents import reply_document, request_document, tensor_document
+from gradwire.wire.media import Body, Encoding, make_body
+from gradwire.wire.members import spread
+from gradwire_ops.tensor.sparse import Sparse
+from gradwire_ops.tensor.values import Tensor, to_host
+
+
+def encode_reply(reply: Reply, encoding: Encoding) -> Body:
+    """`encoding` is one that `negotiate` chose for these outputs."""
+    if encoding is Encoding.MSGPACK:
+        return msgpack_writer.write(reply_document(reply, msgpack_writer.dense))
+    if encoding is Encoding.JSON:
+        return make_body(encoding, json_writer.pieces(reply_document(reply, json_writer.dense)))
+    if encoding is not Encoding.MSGPACK_NUMPY:
+        return _file(cast("Mapping[str, Tensor]", reply.outputs), encoding)
+    document = reply_document(reply, msgpack_writer.numpy_dense)
+    for name, output in reply.outputs.items():
+        if isinstance(output, Sparse) and "outputs" in document:
+            document["outputs"][name] = tensor_document(output, msgpack_writer.dense)
+    return msgpack_writer.write(document)
+
+
+def encode_tensor(tensor: Tensor, encoding: Encoding, name: str = "x") -> Body:
+    """`name` is the tensor's member name in npz and safetensors."""
+    if encoding is Encoding.JSON:
+        return make_body(encoding, json_writer.pieces(tensor_document(tensor, json_writer.dense)))
+    if encoding in (Encoding.MSGPACK, Encoding.MSGPACK_NUMPY):
+        return msgpack_writer.write(tensor_document(tensor, msgpack_writer.dense))
+    return _file({"x" if name == safetensors.METADATA else name: tensor}, encoding)
+
+
+def encode_request(request: Request) -> Body:
+    """A request as msgpack."""
+    return msgpack_writer.write(request_document(request, msgpack_writer.dense))
+
+
+def _file(tensors: Mapping[str, Tensor], encoding: Encoding) -> Body:
+    tensors = {name: to_host(tensor) for name, tensor in tensors.items()}
+    if encoding is Encoding.NPY:
+        (array,) = spread(tensors).values()
+        return make_body(encoding, npy.write(array))
+    write = npz.write if encoding is Encoding.NPZ else safetensors.write
+    return make_body(encoding, write(tensors))

@@ -1,0 +1,74 @@
+"""Tensors as the named arrays of an npz or safetensors file."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gradwire.wire.arrays import host_array, sparse_fields
+from gradwire.wire.budget import Reading, blame
+from gradwire.wire.forms import INDEX_FIELDS, make_sparse, reserve_indices
+from gradwire_ops.errors import InvalidTensorError, RefusalError
+from gradwire_ops.tensor.dense import MAX_RANK, Array, Shape, checked_shape
+from gradwire_ops.tensor.dtypes import INT64, INTEGERS
+from gradwire_ops.tensor.sparse import Sparse
+from gradwire_ops.tensor.values import Tensor
+
+EXPECT_PREFIX = "expect."
+MOST_MEMBERS_A_TENSOR = 4
+_SUFFIXES = ("shape", "values", *INDEX_FIELDS["coo"], *INDEX_FIELDS["csr"])
+
+
+def field_of(name: str) -> str:
+    """The request field that a member or form part fills."""
+    return name if name.startswith(EXPECT_PREFIX) else f"inputs.{name}"
+
+
+def gather(members: Mapping[str, Array], reading: Reading) -> dict[str, Array | Sparse]:
+    """Each sparse tensor's `NAME.field` members become one tensor called NAME."""
+    groups: dict[str, dict[str, Array]] = {}
+    for member, array in members.items():
+        name, _, suffix = member.rpartition(".")
+        if not name or suffix not in _SUFFIXES or f"{name}." == EXPECT_PREFIX:
+            name, suffix = member, ""
+        groups.setdefault(name, {})[suffix] = array
+    tensors: dict[str, Array | Sparse] = {}
+    for name, fields in groups.items():
+        try:
+            tensors[name] = fields[""] if fields.keys() == {""} else _sparse(name, fields, reading)
+        except RefusalError as error:
+            blame(error, field_of(name))
+            raise
+    return tensors
+
+
+def spread(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    members: dict[str, Array] = {}
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Sparse):
+            fields = {"shape": np.array(tensor.shape, INT64), **sparse_fields(tensor)}
+            members |= {f"{name}.{suffix}": array for suffix, array in fields.items()}
+        else:
+            members[name] = host_array(tensor)
+    return members
+
+
+def shape_member(array: Array) -> Shape:
+    if array.ndim != 1 or array.size > MAX_RANK or (array.size and array.dtype not in INTEGERS):
+        raise InvalidTensorError(
+            f"the shape member must be a vector of up to {MAX_RANK} integers, "
+            f"not {array.dtype} of shape {list(array.shape)}"
+        )
+    return checked_shape(array.tolist())
+
+
+def _sparse(name: str, fields: dict[str, Array], reading: Reading) -> Sparse:
+    for index_fields in INDEX_FIELDS.values():
+        if fields.keys() == {"shape", "values", *index_fields}:
+            indices = [fields[suffix] for suffix in index_fields]
+            reserve_indices(indices, reading)
+            return make_sparse(shape_member(fields["shape"]), indices, fields["values"])
+    found = ", ".join(f"{name}.{suffix}" if suffix else name for suffix in fields)
+    raise InvalidTensorError(
+        "a sparse tensor is the members NAME.shape, NAME.values and either NAME.indices or "
+        f"NAME.crow_indices with NAME.col_indices, but the file has {found}"
+    )
