@@ -1,5 +1,6 @@
 """The limits on a body, and the account that one decoding keeps against them."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -72,6 +73,15 @@ class Reading:
             raise TooLargeError(
                 f"the request has {count} tensors, above the limit of {self.limits.max_tensors}"
             )
+
+
+def let_others_run() -> None:
+    """Called between slices of long work.
+
+    NumPy drops the GIL for a moment and takes it straight back, which restarts a waiting thread's
+    timer each time: without a real pause, that thread can starve until the work is done.
+    """
+    time.sleep(0)
 
 
 def check_name(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.wire.budget import Reading
+from gradwire.wire.budget import Reading, let_others_run
 from gradwire.wire.decimals import narrow
 from gradwire_ops.errors import InvalidTensorError, quoted
 from gradwire_ops.tensor import dtypes
@@ -100,6 +100,8 @@ def bare_scalar(value: object) -> Array | int | float:
 
 def _convert(leaves: list[Any], dtype: DType, start: int) -> Array:
     """Each branch converts plain items in bulk, and goes one by one only for the rest."""
+    if start:
+        let_others_run()
     kinds = set(map(type, leaves))
     if dtype == BOOL:
         if kinds != {bool}:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Raw
 
+from gradwire.core.errors import MalformedBodyError
 from gradwire.core.request import Argument, Request
 from gradwire.wire.budget import Reading, blame, check_name
 from gradwire.wire.forms import read_tensor
@@ -49,7 +50,7 @@ _TYPES: dict[str, tuple[Callable[[object], bool], str]] = {
 def read_fields(syntax: Syntax, raw: Raw, reading: Reading) -> Fields:
     """A field that is null counts as not given."""
     if syntax.kind(raw) != "map":
-        raise InvalidRequestError(
+        raise MalformedBodyError(
             f'a request is a map such as {{"inputs": {{"x": [1, 2]}}}}, not a {syntax.kind(raw)}'
         )
     fields = {}

@@ -130,6 +130,8 @@ def _quote_non_finite(text: memoryview, reading: Reading) -> bytearray:
     mended = bytearray()
     position = 0
     while match := _WHOLE_TOKENS.match(text, position):
+        if match.end() - position > 2 * _STEP:  # A long string or gap, to be copied a few times.
+            reading.reserve(3 * (match.end() - position))
         stretch, position = bytes(match[0]), match.end()
         if b"NaN" in stretch or b"Infinity" in stretch:
             parts = _STRINGS.split(stretch)

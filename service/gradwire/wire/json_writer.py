@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from gradwire.wire.budget import let_others_run
 from gradwire.wire.decimals import shortest
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import Array
@@ -34,6 +35,8 @@ def pieces(document: object) -> Iterator[bytes]:
     elif isinstance(document, np.ndarray):
         yield b"["
         for start in range(0, document.size, _STEP):
+            if start:
+                let_others_run()
             elements = _encode(_elements(document.flat[start : start + _STEP]))
             yield b"%s%s" % (b"," if start else b"", elements[1:-1])
         yield b"]"

@@ -23,7 +23,11 @@ def read(file: memoryview, reading: Reading, default_name: str) -> dict[str, Arr
     try:
         layout = scipy_npz.format_of(files)
         if layout is not None:
-            return {name: scipy_npz.read(layout, files, reading)}
+            # A reply holds its matrix twice, and only its own members have the exact dtype.
+            own = {member: data for member, data in files.items() if "." in member}
+            if not own:
+                return {name: scipy_npz.read(layout, files, reading)}
+            files = {f"{name}.{member.rpartition('.')[2]}": data for member, data in own.items()}
         members = {}
         for name, member in files.items():
             members[name] = npy.read(member, reading)
