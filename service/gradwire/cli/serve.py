@@ -57,7 +57,7 @@ def _positive_seconds(text: str | float) -> float:
 
 def _items(values: list[str] | None) -> tuple[str, ...]:
     """A repeatable flag's values; one variable can hold several, between commas."""
-    return tuple(item.strip() for value in values or () for item in value.split(","))
+    return tuple(item.strip() for value in values or () for item in value.strip(",").split(","))
 
 
 def _option(panel: str, text: str, *names: str, **options: Any) -> Any:

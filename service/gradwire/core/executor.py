@@ -1,0 +1,255 @@
+"""From a request to its reply: stored tensors in, the runtime's work, stored tensors out."""
+
+import itertools
+import math
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import perf_counter
+
+from gradwire import __version__
+from gradwire.core.memory import Memory, Reservation
+from gradwire.core.request import Output, Ref, Reply, Request, Stored
+from gradwire.core.store import DEFAULT_TENANT, Entry, Snapshot, Store, charge_for, check_name
+from gradwire.core.targets import Target
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted
+from gradwire_ops.program.parse import Program, parse_program
+from gradwire_ops.run.call import Call
+from gradwire_ops.run.runtime import Job, Runtime
+from gradwire_ops.tensor.values import Tensor, TensorSpec, spec_of, to_host
+
+INSTANCE = secrets.token_hex(6)
+_request_numbers = itertools.count(1)
+
+
+def new_request_id() -> str:
+    return f"{INSTANCE}-{next(_request_numbers):x}"
+
+
+@dataclass(slots=True)
+class Bound:
+    """A request with its program parsed and its refs looked up.
+
+    `destinations` maps each name that it will store under to the output that goes there.
+    """
+
+    name: str
+    tenant: str
+    call: Call
+    destinations: dict[str, str]
+    entries: dict[str, Entry]
+    seconds: float
+
+
+class Task:
+    """A request that is valid and planned. Nothing changes in the store before `commit`.
+
+    `sent` describes the outputs whose data the reply will carry, and `describes` says whether
+    it also, or instead, has outputs with none.
+    """
+
+    def __init__(self, executor: "Executor", bound: Bound, job: Job, seconds: float) -> None:
+        self.job = job
+        self.seconds = bound.seconds + seconds
+        self._executor = executor
+        self._bound = bound
+        self._kept: dict[str, Tensor] = {}
+        self.describes = bound.call.dry_run or bool(bound.destinations)
+        self.sent: Mapping[str, TensorSpec] = {}
+        self.peak_bytes = 0
+        if not bound.call.dry_run:
+            specs = job.outputs
+            self.sent = {name: specs[name] for name in specs if name not in bound.call.keep}
+            copies = sum(specs[output].nbytes for output in bound.destinations.values())
+            self.peak_bytes = job.peak_bytes + copies
+
+    @property
+    def work(self) -> int:
+        """About how many bytes running it goes through."""
+        stored = sum(spec_of(entry.tensor).nbytes for entry in self._bound.entries.values())
+        return self.peak_bytes + stored
+
+    def check_store_room(self) -> None:
+        """Refuse before computing where that is certain. A sparse output's size is not known."""
+        bound = self._bound
+        if bound.destinations and not bound.call.dry_run:
+            specs = {name: self.job.outputs[output] for name, output in bound.destinations.items()}
+            charges = {
+                name: charge_for(spec) if spec.layout == "dense" else 0
+                for name, spec in specs.items()
+            }
+            self._executor.store.check_room(bound.tenant, charges)
+
+    def run(self, context: RunContext, request_id: str) -> Reply:
+        started = perf_counter()
+        call = self._bound.call
+        outputs = dict[str, Output](self.job.outputs) if call.dry_run else self._compute(context)
+        self.seconds += perf_counter() - started
+        meta = {
+            "op": self._bound.name,
+            "mode": call.mode,
+            "device": self.job.device,
+            "engine": self.job.engine,
+            "compute_ms": round(self.seconds * 1000, 3),
+            "request_id": request_id,
+            "instance": INSTANCE,
+            "version": __version__,
+        }
+        return Reply(outputs, meta)
+
+    def commit(self) -> None:
+        if self._kept:
+            self._executor.store.update(self._bound.tenant, self._kept)
+
+    def _compute(self, context: RunContext) -> dict[str, Output]:
+        computed = self.job.run(context)
+        outputs = dict[str, Output](computed)
+        for name, output in self._bound.destinations.items():
+            context.stop.check()
+            tensor = self._kept[name] = self._executor.runtime.keep(computed[output], "auto")
+            outputs[output] = Stored(name, tensor.dtype, tensor.shape)
+        return outputs
+
+
+class Executor:
+    """`execute` does everything at once. A server takes the steps one by one, on its own terms."""
+
+    def __init__(self, runtime: Runtime, store: Store, memory: Memory) -> None:
+        self.runtime = runtime
+        self.store = store
+        self.memory = memory
+
+    def execute(
+        self, target: Target, mode: str, request: Request, tenant: str = DEFAULT_TENANT
+    ) -> Reply:
+        """The outputs may share memory with the inputs, stored ones too, and with one another."""
+        snapshot = self.store.snapshot(tenant)
+        try:
+            task = self.prepare(self.bind(target, mode, request, tenant, snapshot))
+        finally:
+            snapshot.close()
+        with Reservation(self.memory) as reservation:
+            reservation.claim(task.peak_bytes)
+            task.check_store_room()
+            # Not pooled: these outputs are the caller's to keep, and must not hold the budget.
+            reply = task.run(RunContext(), new_request_id())
+        task.commit()
+        return reply
+
+    def bind(
+        self, target: Target, mode: str, request: Request, tenant: str, snapshot: Snapshot
+    ) -> Bound:
+        started = perf_counter()
+        _refuse_checking(request)
+        definition = _definition(target, request)
+        refs = {
+            f"inputs.{name}": value.name
+            for name, value in request.inputs.items()
+            if isinstance(value, Ref)
+        }
+        entries = snapshot.read(refs) if refs else {}
+        snapshot.close()
+        inputs = {
+            name: entries[f"inputs.{name}"].tensor if isinstance(value, Ref) else value
+            for name, value in request.inputs.items()
+        }
+        destinations = _destinations(target, request)
+        outputs = request.outputs
+        if destinations:
+            asked = outputs or []
+            outputs = asked + [o for o in dict.fromkeys(destinations.values()) if o not in asked]
+        call = Call(
+            definition,
+            mode,
+            inputs,
+            request.attrs,
+            outputs,
+            request.device,
+            request.engine,
+            request.cast,
+            request.dry_run,
+            frozenset(destinations.values()),
+        )
+        return Bound(target.name, tenant, call, destinations, entries, perf_counter() - started)
+
+    def prepare(self, bound: Bound) -> Task:
+        started = perf_counter()
+        try:
+            job = self.runtime.prepare(bound.call)
+        except RefusalError as error:
+            raise _blame_store(error, bound) from None
+        return Task(self, bound, job, perf_counter() - started)
+
+    def prepare_quick(self, bound: Bound) -> Task | None:
+        """A task only if preparing and running it are both too brief to be worth a thread."""
+        started = perf_counter()
+        job = self.runtime.prepare_quick(bound.call)
+        return None if job is None else Task(self, bound, job, perf_counter() - started)
+
+    def put(
+        self,
+        name: str,
+        tensor: Tensor,
+        device: str = "auto",
+        ttl: float | None = None,
+        tenant: str = DEFAULT_TENANT,
+    ) -> Stored:
+        check_name(name)
+        check_ttl(ttl)
+        self.store.check_room(tenant, {name: charge_for(spec_of(tensor))})
+        self.store.put(tenant, name, self.runtime.keep(tensor, device), ttl)
+        return Stored(name, tensor.dtype, tensor.shape)
+
+    def get(self, name: str, tenant: str = DEFAULT_TENANT) -> Tensor:
+        """A stored tensor in host memory. It may be the store's own, so do not write to it."""
+        return to_host(self.store.snapshot(tenant).read({"name": name})["name"].tensor)
+
+
+def check_ttl(ttl: float | None) -> None:
+    if ttl is not None and not 0 < ttl < math.inf:
+        raise InvalidRequestError(f"ttl must be a number of seconds above 0, not {ttl}", "ttl")
+
+
+def _refuse_checking(request: Request) -> None:
+    if request.expect is not None or request.rtol is not None or request.atol is not None:
+        raise InvalidRequestError("this version does not take expect, rtol or atol", "expect")
+
+
+def _definition(target: Target, request: Request) -> Op | Program:
+    fixed = target.op or target.program
+    if fixed is not None:
+        if request.program is not None:
+            raise InvalidRequestError(
+                f"this route runs {target.name}; send a program to /v1/eval/{{mode}}", "program"
+            )
+        return fixed
+    if request.program is None:
+        raise InvalidRequestError("eval needs a program, such as 'sum(x * x)'", "program")
+    return parse_program(request.program)
+
+
+def _destinations(target: Target, request: Request) -> dict[str, str]:
+    destinations: dict[str, str] = {}
+    if target.op is not None and target.op.in_place:
+        x = request.inputs.get("x")
+        if isinstance(x, Ref) and x.name not in request.store.values():
+            destinations[x.name] = "out"
+    for output, name in request.store.items():
+        check_name(name, f"store.{output}")
+        if name in destinations:
+            raise InvalidRequestError(
+                f"{quoted(destinations[name])} and {quoted(output)} would both be stored as "
+                f"{quoted(name)}; give each its own name",
+                f"store.{output}",
+            )
+        destinations[name] = output
+    return destinations
+
+
+def _blame_store(error: RefusalError, bound: Bound) -> RefusalError:
+    """`store` adds to `outputs`, so a fault there may be in a field that was never sent."""
+    if error.field == "outputs" and bound.call.keep.issuperset(bound.call.outputs or [""]):
+        error.field = "store"
+    return error

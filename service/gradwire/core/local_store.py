@@ -1,0 +1,174 @@
+"""The store of a single process."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from gradwire.core.errors import StoreFullError, UnknownTensorError
+from gradwire.core.sizes import format_size
+from gradwire.core.store import Entry, Listed, Snapshot, charge_for
+from gradwire_ops.errors import OverloadedError, unknown_name
+from gradwire_ops.tensor.values import Tensor, device_of, spec_of
+
+_MOST_NAMES_COMPARED = 64
+
+
+class _Slot(NamedTuple):
+    entry: Entry
+    charge: int
+    ttl: float | None
+    expires: float
+
+
+class LocalStore:
+    """A tensor that was replaced or deleted takes up room until the last request lets go of it."""
+
+    def __init__(self, limit: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self.limit = limit
+        self.used = 0
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._tenants: dict[str, dict[str, _Slot]] = {}
+        self._snapshots: set[_Snapshot] = set()
+        self._retired: WeakKeyDictionary[Entry, int] = WeakKeyDictionary()
+        self._next_expiry = math.inf
+
+    def snapshot(self, tenant: str) -> Snapshot:
+        snapshot = _Snapshot(self, tenant)
+        with self._lock:
+            self._drop_expired()
+            self._snapshots.add(snapshot)
+        return snapshot
+
+    def check_room(self, tenant: str, charges: Mapping[str, int]) -> None:
+        with self._lock:
+            self._check_room(tenant, charges)
+
+    def put(self, tenant: str, name: str, tensor: Tensor, ttl: float | None) -> None:
+        charge = charge_for(spec_of(tensor))
+        with self._lock:
+            self._check_room(tenant, {name: charge})
+            self._set(tenant, name, self._slot(tensor, charge, ttl))
+
+    def update(self, tenant: str, tensors: Mapping[str, Tensor]) -> None:
+        charges = {name: charge_for(spec_of(tensor)) for name, tensor in tensors.items()}
+        with self._lock:
+            self._check_room(tenant, charges)
+            slots = self._slots(tenant)
+            for name, tensor in tensors.items():
+                ttl = slots[name].ttl if name in slots else None
+                self._set(tenant, name, self._slot(tensor, charges[name], ttl))
+
+    def delete(self, tenant: str, name: str) -> None:
+        with self._lock:
+            self._drop_expired()
+            if name not in self._slots(tenant):
+                raise self._unknown(tenant, name)
+            self._set(tenant, name, None)
+
+    def listing(self, tenant: str) -> list[Listed]:
+        with self._lock:
+            now = self._clock()
+            self._drop_expired()
+            slots = self._slots(tenant).copy()
+        return [
+            Listed(
+                name,
+                spec_of(slot.entry.tensor),
+                device_of(slot.entry.tensor),
+                None if slot.ttl is None else slot.expires - now,
+            )
+            for name, slot in sorted(slots.items())
+        ]
+
+    def drop_expired(self) -> None:
+        with self._lock:
+            self._drop_expired()
+
+    def _slots(self, tenant: str) -> dict[str, _Slot]:
+        return self._tenants.setdefault(tenant, {})
+
+    def _slot(self, tensor: Tensor, charge: int, ttl: float | None) -> _Slot:
+        return _Slot(Entry(tensor), charge, ttl, math.inf if ttl is None else self._clock() + ttl)
+
+    def _set(self, tenant: str, name: str, slot: _Slot | None) -> None:
+        slots = self._slots(tenant)
+        old = slots.pop(name, None)
+        for snapshot in self._snapshots:
+            if snapshot.tenant == tenant:
+                snapshot.earlier.setdefault(name, old.entry if old else None)
+        if old:
+            self.used -= old.charge
+            self._retired[old.entry] = old.charge
+        if slot:
+            slots[name] = slot
+            self.used += slot.charge
+            self._next_expiry = min(self._next_expiry, slot.expires)
+
+    def _check_room(self, tenant: str, charges: Mapping[str, int]) -> None:
+        if not self.limit:
+            raise StoreFullError("this server stores no tensors (--max-store 0); send them inline")
+        self._drop_expired()
+        slots = self._slots(tenant)
+        free = self.limit - self.used + sum(slots[name].charge for name in charges if name in slots)
+        wanted = sum(charges.values())
+        if wanted > free:
+            raise StoreFullError(
+                f"storing this takes {format_size(wanted)}, and {format_size(free)} of "
+                f"{format_size(self.limit)} (--max-store) is free; delete tensors to make room"
+            )
+        if wanted + sum(self._retired.values()) > free:
+            raise OverloadedError(
+                "the store's free room is held by replaced tensors that running requests still "
+                "use; try again shortly"
+            )
+
+    def _drop_expired(self) -> None:
+        now = self._clock()
+        if now < self._next_expiry:
+            return
+        self._next_expiry = math.inf
+        for tenant, slots in self._tenants.items():
+            for name, slot in [item for item in slots.items() if item[1].ttl is not None]:
+                if slot.expires <= now:
+                    self._set(tenant, name, None)
+                else:
+                    self._next_expiry = min(self._next_expiry, slot.expires)
+
+    def _unknown(self, tenant: str, name: str, field: str | None = None) -> UnknownTensorError:
+        others = (known for known in reversed(self._slots(tenant)) if known != name)
+        detail = unknown_name("stored tensor", name, islice(others, _MOST_NAMES_COMPARED))
+        return UnknownTensorError(detail, field)
+
+
+class _Snapshot:
+    """Free to take: while it is open, writers leave in `earlier` whatever they replace."""
+
+    def __init__(self, store: LocalStore, tenant: str) -> None:
+        self.tenant = tenant
+        self.earlier: dict[str, Entry | None] = {}
+        self._store = store
+
+    def read(self, names: Mapping[str, str]) -> dict[str, Entry]:
+        try:
+            with self._store._lock:
+                return {field: self._entry(name, field) for field, name in names.items()}
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if self in self._store._snapshots:
+            with self._store._lock:
+                self._store._snapshots.discard(self)
+            self.earlier.clear()
+
+    def _entry(self, name: str, field: str) -> Entry:
+        slot = self._store._slots(self.tenant).get(name)
+        entry = self.earlier.get(name, slot.entry if slot else None)
+        if entry is None:
+            raise self._store._unknown(self.tenant, name, field)
+        return entry

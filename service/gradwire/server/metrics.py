@@ -1,0 +1,107 @@
+"""Prometheus metrics. No label takes text from a request, so the number of series is bounded."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from gradwire.server.exchange import Record
+from gradwire.server.service import Service
+
+_BOUNDS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+
+
+class Metrics(Collector):
+    """Counted in plain numbers on the event loop: the library's locks show in small requests."""
+
+    def __init__(self, service: Service) -> None:
+        self.in_progress = 0
+        self._service = service
+        self._requests: Counter[tuple[str, str, str, int]] = Counter()
+        self._problems: Counter[str] = Counter()
+        self._buckets: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_BOUNDS) + 1))
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._bytes_in = self._bytes_out = 0
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def count(self, record: Record, seconds: dict[str, float]) -> None:
+        self._requests[record.op, record.mode, record.device, record.status] += 1
+        self._bytes_in += record.bytes_in
+        self._bytes_out += record.bytes_out
+        if record.code:
+            self._problems[record.code] += 1
+        if record.mode:  # Probes and listings would drown the times that matter.
+            for phase, duration in seconds.items():
+                self._buckets[phase][bisect_left(_BOUNDS, duration)] += 1
+                self._seconds[phase] += duration
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._traffic()
+        yield from self._memory()
+        yield from self._caches()
+
+    def _traffic(self) -> Iterator[Metric]:
+        service = self._service
+        requests = CounterMetricFamily(
+            "gradwire_requests", "Requests answered.", labels=["op", "mode", "device", "status"]
+        )
+        for labels, count in self._requests.items():
+            requests.add_metric(list(map(str, labels)), count)
+        yield requests
+        yield _counter("problems", "Refusals, by problem code.", "code", self._problems)
+        moved = {"in": self._bytes_in, "out": self._bytes_out}
+        yield _counter("body_bytes", "Bytes of bodies read and sent.", "direction", moved)
+        phases = HistogramMetricFamily(
+            "gradwire_phase_seconds", "Time in each phase of a compute request.", labels=["phase"]
+        )
+        for phase, counts in self._buckets.items():
+            buckets = zip([*map(str, _BOUNDS), "+Inf"], accumulate(counts), strict=True)
+            phases.add_metric([phase], list(buckets), self._seconds[phase])
+        yield phases
+        yield _gauge("requests_in_progress", "Requests begun and not finished.", self.in_progress)
+        yield _gauge("requests_waiting", "Waiting for memory or a thread.", service.room.waiting)
+        yield _gauge("workers_busy", "Threads at work.", service.heavy.busy + service.light.busy)
+        yield CounterMetricFamily(
+            "gradwire_log_lines_dropped", "Lines lost to a blocked log.", service.journal.dropped
+        )
+
+    def _memory(self) -> Iterator[Metric]:
+        memory, store = self._service.memory, self._service.store
+        yield _gauge("memory_limit_bytes", "The value of --max-memory.", memory.limit)
+        yield _gauge("memory_reserved_bytes", "Memory that requests hold.", memory.reserved)
+        yield _gauge("store_limit_bytes", "The value of --max-store.", store.limit)
+        yield _gauge("store_bytes", "Memory that stored tensors hold.", store.used)
+
+    def _caches(self) -> Iterator[Metric]:
+        pool = self._service.memory.pool
+        caches = self._service.runtime.cache_stats().items()
+        hits = {name: stats.hits for name, stats in caches} | {"buffers": pool.hits}
+        misses = {name: stats.misses for name, stats in caches} | {"buffers": pool.misses}
+        yield _counter("cache_hits", "Lookups that a cache answered.", "cache", hits)
+        yield _counter("cache_misses", "Lookups that it did not.", "cache", misses)
+        sizes = GaugeMetricFamily("gradwire_cache_bytes", "Memory in caches.", labels=["cache"])
+        for name, stats in caches:
+            sizes.add_metric([name], stats.nbytes)
+        sizes.add_metric(["buffers"], pool.idle_bytes)
+        yield sizes
+
+
+def _gauge(name: str, summary: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"gradwire_{name}", summary, value)
+
+
+def _counter(name: str, summary: str, label: str, values: dict[str, int]) -> Metric:
+    family = CounterMetricFamily(f"gradwire_{name}", summary, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,76 @@
+"""Requests that run as they are, in this order. The tests send each one."""
+
+from typing import Any, NamedTuple
+
+
+class Example(NamedTuple):
+    summary: str
+    path: dict[str, str]
+    body: Any
+
+
+OPS = {
+    "maximum": Example(
+        "maximum, grad: a tie is split",
+        {"op": "maximum", "mode": "grad"},
+        {"inputs": {"x": [1, 5, 3], "y": [2, 4, 3], "grad_out": [10, 20, 30]}},
+    ),
+    "multiply": Example(
+        "multiply, double-grad, in float32",
+        {"op": "multiply", "mode": "double-grad"},
+        {
+            "inputs": {
+                "x": {"dtype": "float32", "data": [1, 2]},
+                "y": {"dtype": "float32", "data": [3, 4]},
+                "grad_x_grad": [1, 10],
+            }
+        },
+    ),
+    "sparse": Example(
+        "sum, grad: the rows of a CSR matrix",
+        {"op": "sum", "mode": "grad"},
+        {
+            "attrs": {"axis": 1},
+            "inputs": {
+                "x": {
+                    "layout": "csr",
+                    "shape": [2, 3],
+                    "crow_indices": [0, 2, 3],
+                    "col_indices": [0, 2, 1],
+                    "values": [1, 2, 3],
+                },
+                "grad_out": [10, 20],
+            },
+        },
+    ),
+}
+
+EVAL = {
+    "guarded": Example(
+        "grad: the branch not taken gives 0, not NaN",
+        {"mode": "grad"},
+        {"program": "sum(where(x > 0, sqrt(x), 0))", "inputs": {"x": [-1, 4]}},
+    ),
+    "value": Example(
+        "grad: a loss and its gradient in one call",
+        {"mode": "grad"},
+        {
+            "program": "loss = mean((x @ w - y) ** 2)",
+            "inputs": {"x": [[1, 0], [0, 2]], "w": [1, 1], "y": [0, 0]},
+            "outputs": ["loss", "grad_w"],
+        },
+    ),
+    "hessian": Example(
+        "double-grad: a Hessian-vector product",
+        {"mode": "double-grad"},
+        {
+            "program": "sum(x ** 3)",
+            "inputs": {"x": [1, 2], "grad_x_grad": [1, 1]},
+            "outputs": ["grad_x"],
+        },
+    ),
+}
+
+PUT = {
+    "weights": Example("A float32 vector", {"name": "w"}, {"dtype": "float32", "data": [1, 2, 3]}),
+}

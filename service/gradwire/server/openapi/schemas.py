@@ -1,0 +1,217 @@
+"""JSON Schemas of the bodies. A msgpack body is the same map, with bin allowed as `data`."""
+
+from typing import Any, TypeAlias
+
+from gradwire.core.errors import PROBLEMS
+from gradwire.core.store import NAME_PATTERN
+from gradwire_ops.catalog.declaration import MODES
+from gradwire_ops.run.call import ENGINES
+from gradwire_ops.tensor import dtypes
+from gradwire_ops.tensor.dense import MAX_RANK
+
+Schema: TypeAlias = dict[str, Any]
+
+STRING: Schema = {"type": "string"}
+_BOOLEAN: Schema = {"type": "boolean"}
+_NUMBER: Schema = {"type": "number"}
+_COUNT: Schema = {"type": "integer", "minimum": 0}
+_NULL: Schema = {"type": "null"}
+_NON_FINITE: Schema = {"enum": ["NaN", "Infinity", "-Infinity"]}
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def list_of(items: Schema) -> Schema:
+    return {"type": "array", "items": items}
+
+
+def map_of(values: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": values}
+
+
+def record(required: Schema, optional: Schema | None = None, *, closed: bool = False) -> Schema:
+    """What clients send is `closed`. What they receive is not, so that fields can be added."""
+    schema: Schema = {"type": "object", "properties": required | (optional or {})}
+    if required:
+        schema["required"] = list(required)
+    if closed:
+        schema["additionalProperties"] = False
+    return schema
+
+
+def described(schema: Schema, description: str) -> Schema:
+    return {"description": description, **schema}
+
+
+def _any_of(*schemas: Schema) -> Schema:
+    return {"anyOf": list(schemas)}
+
+
+# The request's fields that a query string can also give as plain text.
+OPTIONS: dict[str, Schema] = {
+    "outputs": described(list_of(STRING), "What to return, in order. Nothing else is computed."),
+    "device": described(ref("Device"), "A device that is named is used, or the request fails."),
+    "engine": described({"enum": list(ENGINES)}, "Generated kernels, or NumPy op by op."),
+    "cast": described(
+        {"enum": [dtypes.NAMES[dtype] for dtype in dtypes.FLOATS]},
+        "Convert integer inputs, other than indices, to this dtype first.",
+    ),
+    "dry_run": described(_BOOLEAN, "Validate, and describe the outputs without computing them."),
+}
+_STORE = described(map_of(ref("Name")), "Output to name: keep these outputs on the server.")
+_INPUTS = described(map_of(ref("Input")), "The inputs, gradients and tangents, by name.")
+_PART = _any_of(ref("Dense"), ref("List"))
+_SPARSE_VALUES = _any_of(ref("Dense"), ref("List"), ref("ShapeOnly"))
+
+_TENSORS: dict[str, Schema] = {
+    "DType": described(
+        {"enum": list(dtypes.BY_NAME)}, "Requests may also use NumPy's spellings, such as `<f4`."
+    ),
+    "Shape": {**list_of(_COUNT), "maxItems": MAX_RANK},
+    "Name": {"type": "string", "pattern": f"^{NAME_PATTERN}$"},
+    "Device": {"type": "string", "pattern": "^(auto|cpu|gpu(:[0-9]+)?)$"},
+    "Scalar": _any_of(_NUMBER, _BOOLEAN, _NON_FINITE),
+    "List": described(
+        list_of(_any_of(ref("Scalar"), ref("List"))),
+        "Flat or nested. A complex element is [re, im]. By itself, it is float64 or bool.",
+    ),
+    "Dense": _any_of(
+        record({"dtype": ref("DType"), "data": ref("List")}, {"shape": ref("Shape")}, closed=True),
+        record(
+            {
+                "dtype": ref("DType"),
+                "shape": ref("Shape"),
+                "data_base64": described(
+                    {"type": "string", "contentEncoding": "base64"}, "Little-endian, row-major."
+                ),
+            },
+            closed=True,
+        ),
+    ),
+    "ShapeOnly": described(
+        record({"dtype": ref("DType"), "shape": ref("Shape")}, closed=True),
+        "For an input whose values the outputs do not depend on.",
+    ),
+    "Coo": described(
+        record(
+            {
+                "layout": {"const": "coo"},
+                "shape": ref("Shape"),
+                "indices": _PART,
+                "values": _SPARSE_VALUES,
+            },
+            closed=True,
+        ),
+        "`indices` is [sparse_dim, nnz] and `values` [nnz, dense axes...]. Duplicates add up.",
+    ),
+    "Csr": described(
+        record(
+            {
+                "layout": {"const": "csr"},
+                "shape": ref("Shape"),
+                "crow_indices": _PART,
+                "col_indices": _PART,
+                "values": _SPARSE_VALUES,
+            },
+            closed=True,
+        ),
+        "Rank 2, or rank 3 with rows + 1 row pointers for each matrix.",
+    ),
+    "Ref": described(record({"ref": ref("Name")}, closed=True), "A stored tensor."),
+    "Stored": described(
+        record({"ref": ref("Name"), "dtype": ref("DType"), "shape": ref("Shape")}),
+        "A tensor that was stored. It can be sent back as an input.",
+    ),
+    "Description": described(
+        record({"dtype": ref("DType"), "shape": ref("Shape")}, {"layout": STRING}, closed=True),
+        "An output of a dry run.",
+    ),
+    "Tensor": _any_of(*map(ref, ("Dense", "Coo", "Csr", "List", "Scalar"))),
+    "Input": _any_of(*map(ref, ("Tensor", "ShapeOnly", "Ref", "Stored"))),
+    "Output": _any_of(*map(ref, ("Dense", "Coo", "Csr", "Stored", "Description"))),
+}
+
+_COMMON = {"inputs": _INPUTS, **OPTIONS, "store": _STORE}
+_ATTRS = described({"type": "object"}, "The op's attributes, which `GET /v1/ops/{op}` lists.")
+_PROGRAM = described(STRING, "A few lines in Python's syntax. Its free names are the inputs.")
+
+_COMPUTING: dict[str, Schema] = {
+    "OpRequest": record({}, {**_COMMON, "attrs": _ATTRS}, closed=True),
+    "EvalRequest": record({"program": _PROGRAM}, _COMMON, closed=True),
+    "ProgramRequest": record({}, _COMMON, closed=True),
+    "Meta": record(
+        {
+            "op": described(STRING, "The op's or the program's name, or `eval`."),
+            "mode": {"enum": list(MODES)},
+            "device": STRING,
+            "engine": STRING,
+            "compute_ms": described(_NUMBER, "From decoded inputs to finished outputs."),
+            "request_id": STRING,
+            "instance": described(STRING, "The server process that answered."),
+            "version": STRING,
+        }
+    ),
+    "Reply": record({"outputs": map_of(ref("Output")), "meta": ref("Meta")}),
+    "Problem": record(
+        {
+            "status": {"type": "integer"},
+            "title": STRING,
+            "detail": described(STRING, "What was wrong, and what would be right."),
+            "code": {"enum": list(PROBLEMS)},
+            "request_id": STRING,
+        },
+        {"field": described(STRING, "The part of the request at fault, such as `inputs.x`.")},
+    ),
+}
+
+_LISTINGS: dict[str, Schema] = {
+    "Op": record(
+        {
+            "name": STRING,
+            "aliases": list_of(STRING),
+            "summary": STRING,
+            "inputs": list_of(record({"name": STRING, "required": _BOOLEAN, "variadic": _BOOLEAN})),
+            "attrs": list_of(
+                record(
+                    {
+                        "name": STRING,
+                        "summary": STRING,
+                        "schema": {"type": "object"},
+                        "required": _BOOLEAN,
+                    },
+                    {"default": {}},
+                )
+            ),
+            "dtypes": list_of(ref("DType")),
+            "layouts": list_of(STRING),
+            "modes": list_of({"enum": list(MODES)}),
+        }
+    ),
+    "Program": record(
+        {"name": STRING, "inputs": list_of(STRING), "results": list_of(STRING), "source": STRING}
+    ),
+    "StoredEntry": record(
+        {
+            "name": ref("Name"),
+            "dtype": ref("DType"),
+            "shape": ref("Shape"),
+            "layout": STRING,
+            "device": STRING,
+            "bytes": described(_COUNT, "What it counts against the store's limit."),
+            "expires_in": described(_any_of(_NUMBER, _NULL), "Seconds left, if it has a ttl."),
+        }
+    ),
+    "Info": record(
+        {
+            "version": STRING,
+            "devices": list_of(
+                record({"name": STRING, "description": STRING, "memory": _any_of(_COUNT, _NULL)})
+            ),
+            "limits": described(map_of(_any_of(_NUMBER, _NULL)), "In bytes, items or seconds."),
+        }
+    ),
+}
+
+SCHEMAS = _TENSORS | _COMPUTING | _LISTINGS

@@ -1,0 +1,32 @@
+"""A refusal as an RFC 9457 problem document."""
+
+import json
+
+from gradwire.core.errors import PROBLEMS
+from gradwire_ops.errors import RefusalError
+
+PROBLEM_TYPE = "application/problem+json"
+
+_LONGEST_FIELD = 256
+_HEADERS = {
+    "unauthorized": [(b"www-authenticate", b"Bearer")],
+    "overloaded": [(b"retry-after", b"1")],
+    # What is left of the body may never come, so the connection cannot be used again.
+    "request_timeout": [(b"connection", b"close")],
+}
+
+
+def problem(error: RefusalError, request_id: str) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
+    """The status, the headers that go with it, and the body."""
+    status, title = PROBLEMS[error.code]
+    document = {
+        "status": status,
+        "title": title,
+        "detail": error.detail,
+        "code": error.code,
+        "request_id": request_id,
+    }
+    if error.field is not None:
+        document["field"] = error.field[:_LONGEST_FIELD]
+    # The standard encoder escapes a lone surrogate in a user's text, which msgspec would refuse.
+    return status, list(_HEADERS.get(error.code, ())), json.dumps(document).encode()

@@ -1,0 +1,114 @@
+"""Running the application on uvicorn, from the first socket to a clean exit."""
+
+import gc
+import signal
+import socket
+import ssl
+import sys
+from contextlib import closing
+from functools import partial
+from types import FrameType
+from typing import Any, cast
+
+import uvicorn
+
+from gradwire.core.executor import INSTANCE
+from gradwire.server.app import create_app
+from gradwire.server.protocol import GuardedProtocol
+from gradwire.server.service import Service
+from gradwire.server.settings import Settings, SettingsError
+
+# Above the minute for which balancers keep an idle connection: the side that sends should close.
+_KEEP_ALIVE_SECONDS = 75
+# The event loop needs the GIL several times for each request. While a thread plans a large
+# program, it would wait Python's default of 5 ms every time.
+_SWITCH_SECONDS = 0.0005
+
+
+def run(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT. Raises `SettingsError` if it cannot start."""
+    tls = _tls_context(settings)
+    with closing(Service(settings)) as service, _listen(settings) as listener:
+        service.journal.capture_logging()
+        app = create_app(service)
+        protocol = partial(
+            GuardedProtocol, io_timeout=settings.io_timeout, report=app.report_refusal
+        )
+        config = uvicorn.Config(
+            app,
+            http=cast(Any, protocol),
+            ws="none",
+            interface="asgi3",
+            lifespan="on",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            workers=1,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_lame_duck=cast(int, settings.drain),
+            timeout_graceful_shutdown=cast(int, settings.deadline + settings.io_timeout),
+            ssl_context_factory=None if tls is None else lambda config, default: tls,
+        )
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # Or every full collection would pause all requests to walk the libraries.
+        _Server(config, service, _url(listener, secure=tls is not None)).run([listener])
+        service.journal.write("info", "stop", {"message": "Gradwire has stopped"}, always=True)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service, url: str) -> None:
+        super().__init__(config)
+        self._service = service
+        self._url = url
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        service = self._service
+        line = {"message": f"Gradwire is listening on {self._url}", "url": self._url}
+        line |= {"instance": INSTANCE, **service.info()}
+        if service.runtime.gpu_absence is not None:
+            line["no_gpu"] = service.runtime.gpu_absence
+        service.journal.write("info", "start", line, always=True)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn's own handler raises the signal again at the end, so the status would not be 0.
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = self._service.draining = True
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server(
+            (settings.host, settings.port),
+            family=family,
+            dualstack_ipv6=settings.host == "::" and socket.has_dualstack_ipv6(),
+        )
+    except (OSError, TypeError) as error:  # TypeError: a host name that cannot be encoded.
+        raise SettingsError(
+            f"cannot listen on {settings.host} port {settings.port}: {error}"
+        ) from None
+
+
+def _url(listener: socket.socket, secure: bool) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        if settings.tls_key is not None:
+            raise SettingsError("--tls-key needs --tls-cert")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With no password given, OpenSSL would prompt for one on the terminal.
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise SettingsError(
+            f"cannot use {settings.tls_cert} for TLS ({error}); --tls-cert and --tls-key must be "
+            "a PEM certificate chain and its unencrypted private key"
+        ) from None
+    return context

@@ -1,0 +1,99 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gradwire.core.errors import StoreFullError, UnknownTensorError
+from gradwire.core.local_store import LocalStore
+from gradwire_ops.errors import OverloadedError
+from gradwire_ops.tensor.sparse import coo
+
+
+def tensor(fill, nbytes=4096):
+    return np.full(nbytes, fill, np.uint8)
+
+
+def read(snapshot, name):
+    return snapshot.read({"field": name})["field"].tensor[0]
+
+
+def names(store, tenant="t"):
+    return [listed.name for listed in store.listing(tenant)]
+
+
+def test_a_snapshot_sees_neither_later_changes_nor_later_names():
+    store = LocalStore(2**20)
+    store.update("t", {"a": tensor(1), "b": tensor(2)})
+    snapshots = [store.snapshot("t") for _ in range(3)]
+    store.put("t", "a", tensor(3), None)
+    store.put("t", "a", tensor(4), None)
+    store.delete("t", "b")
+    store.put("t", "c", tensor(5), None)
+    assert (read(snapshots[0], "a"), read(snapshots[1], "b")) == (1, 2)
+    with pytest.raises(UnknownTensorError):
+        read(snapshots[2], "c")
+    assert read(store.snapshot("t"), "a") == 4
+
+
+def test_an_update_that_does_not_fit_changes_nothing():
+    store = LocalStore(8192)
+    store.put("t", "a", tensor(1), None)
+    with pytest.raises(StoreFullError):
+        store.update("t", {"a": tensor(2), "b": tensor(2), "c": tensor(2)})
+    assert (names(store), read(store.snapshot("t"), "a"), store.used) == (["a"], 1, 4096)
+
+
+def test_a_full_store_can_still_replace():
+    store = LocalStore(4096)
+    for fill in range(3):
+        store.put("t", "a", tensor(fill), None)
+    assert read(store.snapshot("t"), "a") == 2
+
+
+def test_a_deleted_tensor_takes_room_until_its_last_user_is_done():
+    store = LocalStore(4096)
+    store.put("t", "a", tensor(1), None)
+    in_use = store.snapshot("t").read({"x": "a"})
+    store.delete("t", "a")
+    with pytest.raises(OverloadedError):
+        store.put("t", "b", tensor(2), None)
+    del in_use
+    store.put("t", "b", tensor(2), None)
+    assert names(store) == ["b"]
+
+
+def test_empty_tensors_cannot_be_stored_without_end():
+    store = LocalStore(4096)
+    with pytest.raises(StoreFullError):
+        store.update("t", {str(n): tensor(0, 0) for n in range(5)})
+
+
+def test_sparse_indices_are_charged_twice():
+    store = LocalStore(2**20)
+    store.put("t", "s", coo([9, 9], np.zeros((2, 100), np.int64), np.zeros(100, np.float32)), None)
+    assert store.used == 400 + 2 * 1600
+
+
+def test_an_update_renews_the_time_to_live_and_a_put_sets_it():
+    clock = SimpleNamespace(now=0)
+    store = LocalStore(2**20, lambda: clock.now)
+    for name in ("expires", "renewed", "made-permanent"):
+        store.put("t", name, tensor(1), 10)
+    clock.now = 8
+    store.update("t", {"renewed": tensor(2)})
+    store.put("t", "made-permanent", tensor(2), None)
+    clock.now = 12
+    listing = [(listed.name, listed.expires_in) for listed in store.listing("t")]
+    assert listing == [("made-permanent", None), ("renewed", 6)]
+    clock.now = 18
+    store.drop_expired()
+    assert store.used == 4096
+
+
+def test_tenants_do_not_learn_each_others_names():
+    store = LocalStore(2**20)
+    store.put("alice", "secret", tensor(1), None)
+    with pytest.raises(UnknownTensorError) as refusal:
+        read(store.snapshot("bob"), "secre")
+    assert "secret" not in refusal.value.detail
+    assert names(store, "bob") == []

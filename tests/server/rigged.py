@@ -1,0 +1,32 @@
+"""`gradwire serve` on uvicorn's stock protocol, with faults that a request's id switches on."""
+
+import os
+import time
+from pathlib import Path
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from gradwire.cli.main import main
+from gradwire.core.executor import Task
+from gradwire.server import run
+
+real_run = Task.run
+
+
+def rigged_run(task, context, request_id):
+    reply = real_run(task, context, request_id)
+    if request_id == "bug":
+        raise ValueError(f"a message that quotes data: {reply.outputs}")
+    if request_id == "out-of-memory":
+        raise MemoryError
+    if request_id == "fatal":
+        task._executor.runtime.fault = "an illegal memory access was encountered"
+    while request_id == "stuck" and not Path(os.environ["UNSTICK"]).exists():
+        time.sleep(0.01)  # Like a BLAS call, it ignores the stop flag.
+    return reply
+
+
+if __name__ == "__main__":
+    Task.run = rigged_run
+    run.GuardedProtocol = lambda io_timeout, report, **options: H11Protocol(**options)
+    main()
