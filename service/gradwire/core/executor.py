@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from time import perf_counter
 
+import numpy as np
+
 from gradwire import __version__
 from gradwire.core.memory import Memory, Reservation
 from gradwire.core.request import Output, Ref, Reply, Request, Stored
@@ -18,9 +20,12 @@ from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted
 from gradwire_ops.program.parse import Program, parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Job, Runtime
+from gradwire_ops.tensor.dense import DeviceArray
+from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Tensor, TensorSpec, spec_of, to_host
 
 INSTANCE = secrets.token_hex(6)
+_TENSORS = (np.ndarray, Sparse, DeviceArray)
 _request_numbers = itertools.count(1)
 
 
@@ -68,8 +73,8 @@ class Task:
     @property
     def work(self) -> int:
         """About how many bytes running it goes through."""
-        stored = sum(spec_of(entry.tensor).nbytes for entry in self._bound.entries.values())
-        return self.peak_bytes + stored
+        inputs = self._bound.call.inputs.values()
+        return self.peak_bytes + sum(spec_of(x).nbytes for x in inputs if isinstance(x, _TENSORS))
 
     def check_store_room(self) -> None:
         """Refuse before computing where that is certain. A sparse output's size is not known."""
@@ -234,7 +239,7 @@ def _destinations(target: Target, request: Request) -> dict[str, str]:
     destinations: dict[str, str] = {}
     if target.op is not None and target.op.in_place:
         x = request.inputs.get("x")
-        if isinstance(x, Ref) and x.name not in request.store.values():
+        if isinstance(x, Ref) and request.store.get("out") != x.name:
             destinations[x.name] = "out"
     for output, name in request.store.items():
         check_name(name, f"store.{output}")

@@ -11,8 +11,13 @@ class Connection(Protocol):
     def has_whole_body(self) -> bool:
         """Whether the last byte has arrived, so that `receive` will not wait."""
 
+    def is_lost(self) -> bool: ...
+
     async def wait_lost(self) -> None:
         """Return once the client has gone. Unlike `receive`, this does not ask for the body."""
+
+    def try_respond(self, status: int, headers: list[tuple[bytes, bytes]], content: bytes) -> bool:
+        """Send a whole response in one write, if that can be done now. Headers are not checked."""
 
     def can_receive_into(self) -> bool: ...
 

@@ -13,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 from gradwire.core.executor import new_request_id
 from gradwire.core.sizes import KIB, MIB
 from gradwire.core.store import DEFAULT_TENANT
+from gradwire.server.connection import connection_of
 from gradwire.server.problems import PROBLEM_TYPE, problem
 from gradwire.wire import Body
 from gradwire.wire.media import Buffer
@@ -54,6 +55,7 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send, io_timeout: float) -> None:
         self.started = perf_counter()
         self.scope = scope
+        self.connection = connection_of(scope)
         self.io_timeout = io_timeout
         self.headers = _by_name(scope["headers"])
         offered = self.headers.get(b"x-request-id")
@@ -111,13 +113,16 @@ class Exchange:
         started = perf_counter()
         headers.append((b"content-type", body.content_type.encode()))
         headers.append((b"content-length", b"%d" % body.length))
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        if body.length < _JOIN_BELOW:
-            await self.send({"type": "http.response.body", "body": b"".join(body.buffers)})
+        if status == 200 and body.length < _JOIN_BELOW and self._respond_at_once(body, headers):
+            self.record.status, self.record.bytes_out = status, body.length
         else:
-            for piece in _pieces(body.buffers):
+            await self.send({"type": "http.response.start", "status": status, "headers": headers})
+            for piece in _pieces(body.buffers, copy=self.connection is None):
+                if status == 200 and self.connection and self.connection.is_lost():
+                    raise ClientGoneError
                 await self.send({"type": "http.response.body", "body": piece, "more_body": True})
-                await asyncio.sleep(0)  # A fast reader never makes `send` yield to the others.
+                if len(piece) == _PIECE:  # A fast reader never makes `send` yield to the others.
+                    await asyncio.sleep(0)
             await self.send({"type": "http.response.body"})
         self.record.add_time("send", started)
 
@@ -125,6 +130,14 @@ class Exchange:
         self.record.code = error.code
         status, headers, content = problem(error, self.id)
         await self.respond(status, Body(PROBLEM_TYPE, [content], len(content)), headers)
+
+    def _respond_at_once(self, body: Body, headers: Headers) -> bool:
+        """ASGI writes the head and the body apart, which costs a small request a fifth more."""
+        if self.connection is None or self.body_pending or self.scope["method"] == "HEAD":
+            return False
+        return self.connection.try_respond(
+            200, headers + self.reply_headers, b"".join(body.buffers)
+        )
 
     async def _discard_body(self) -> None:
         """Most clients finish writing before they read, and would see a broken pipe instead."""
@@ -144,9 +157,10 @@ def _by_name(pairs: Headers) -> dict[bytes, bytes]:
     return headers
 
 
-def _pieces(buffers: Iterable[Buffer]) -> Iterator[memoryview]:
-    """Views small enough that a transport which copies them, as TLS does, holds little."""
+def _pieces(buffers: Iterable[Buffer], copy: bool) -> Iterator[Buffer]:
+    """Small enough that whoever copies them holds little. ASGI promises only to take `bytes`."""
     for buffer in buffers:
         view = memoryview(buffer)
         for start in range(0, len(view), _PIECE):
-            yield view[start : start + _PIECE]
+            piece = view[start : start + _PIECE]
+            yield bytes(piece) if copy else piece

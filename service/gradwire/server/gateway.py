@@ -95,6 +95,8 @@ class Gateway:
         access, scope = self.service.access, exchange.scope
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
         path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if access.needs_key:
+            exchange.tenant = ""  # Nobody, until a key says otherwise.
         access.check_source(exchange)
         if method == "OPTIONS" and (headers := preflight_headers(exchange)):
             await exchange.send({"type": "http.response.start", "status": 204, "headers": headers})

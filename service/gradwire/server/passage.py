@@ -1,15 +1,17 @@
 """One request's way through the server's limits: memory, threads, the deadline, disconnects."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Generator
+from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
-from typing import Self, TypeVar
+from typing import Generic, Self, TypeAlias, TypeVar
 
 from gradwire.core.errors import DeadlineExceededError
 from gradwire.core.memory import Reservation
 from gradwire.core.sizes import KIB, MIB
 from gradwire.server import upload
-from gradwire.server.connection import connection_of
+from gradwire.server.admission import Lane
 from gradwire.server.exchange import ClientGoneError, Exchange
 from gradwire.server.service import Service
 from gradwire_ops.backends.context import StopFlag
@@ -24,6 +26,29 @@ _HEADROOM_BYTES = 64 * KIB
 # A request that has claimed this little holds no more than a socket's buffer does.
 _NEGLIGIBLE = 64 * KIB
 _LIGHT_BYTES = 4 * MIB
+
+
+@dataclass(slots=True)
+class Work:
+    """What comes next goes through about `size` bytes, so it needs a thread of the right lane."""
+
+    size: int
+
+
+@dataclass(slots=True)
+class Claim:
+    """What comes next needs `nbytes` more memory, and nothing after it will ask for any."""
+
+    nbytes: int
+
+
+@dataclass(slots=True)
+class _Finished(Generic[T]):
+    value: T
+
+
+# A request's work as plain blocking code, which yields what it needs before it needs it.
+Steps: TypeAlias = Generator[Work | Claim, None, T]
 
 
 class Passage:
@@ -68,35 +93,61 @@ class Passage:
         self.stop.check()
         self.reservation.claim(nbytes)
 
-    async def claim_rest(self, nbytes: int) -> None:
-        """Take the last of the memory that the request needs, and return any that it does not."""
+    async def run(self, steps: Steps[T]) -> T:
+        """Start on the event loop, and move only when a step cannot be served where they are.
+
+        Past the deadline it raises, so a caller may store the result at once.
+        """
+        state = self._advance(steps, None)
+        while not isinstance(state, _Finished):
+            if isinstance(state, Work):
+                state = await self._unless_abandoned(self._on_thread(steps, self._lane(state)))
+            else:
+                self.reservation.shrink(0)
+                await self._enter(self.reservation.needed + state.nbytes)
+                self.reservation.claim(state.nbytes)
+                state = self._advance(steps, None)
+        if perf_counter() > self._deadline:
+            raise self._late()
+        return state.value
+
+    def _advance(self, steps: Steps[T], lane: Lane | None) -> Work | Claim | _Finished[T]:
+        """Run to the end, or to a need that this thread cannot meet. No lane is the loop."""
+        while True:
+            self.stop.check()
+            try:
+                need = next(steps)
+            except StopIteration as end:
+                return _Finished(end.value)
+            if isinstance(need, Claim):
+                if not self._claim_now(need.nbytes):
+                    return need
+            elif lane not in (self._service.heavy, self._lane(need)):
+                return need
+
+    def _claim_now(self, nbytes: int) -> bool:
+        """False if the request should wait its turn. One that holds memory is refused instead."""
         reservation = self.reservation
-        reservation.check_possible(nbytes)
         total = reservation.needed + nbytes
         if total > reservation.granted and reservation.needed < _NEGLIGIBLE:
-            reservation.shrink(0)
-            await self._enter(total)
+            reservation.check_possible(nbytes)
+            if not self._service.gate.try_enter(reservation, total):
+                return False
         reservation.claim(nbytes)
         if reservation.granted - total > 2 * _HEADROOM_BYTES:
             reservation.shrink(total)
+        return True
 
-    async def on_thread(self, work: Callable[[], T], size: float) -> T:
-        """`size` is about how many bytes the work goes through, and picks its lane."""
-        lane = self._service.light if size <= _LIGHT_BYTES else self._service.heavy
+    def _lane(self, work: Work) -> Lane:
+        return self._service.light if work.size <= _LIGHT_BYTES else self._service.heavy
 
-        async def in_turn() -> T:
-            queued = perf_counter()
-            try:
-                await lane.enter()
-            finally:
-                self._exchange.record.add_time("queue", queued)
-            return await lane.run(work, self.reservation)
-
-        return await self._unless_abandoned(in_turn())
-
-    def check_deadline(self) -> None:
-        if perf_counter() > self._deadline:
-            raise self._late()
+    async def _on_thread(self, steps: Steps[T], lane: Lane) -> Work | Claim | _Finished[T]:
+        queued = perf_counter()
+        try:
+            await lane.enter()
+        finally:
+            self._exchange.record.add_time("queue", queued)
+        return await lane.run(partial(self._advance, steps, lane), self.reservation)
 
     async def _enter(self, total: int) -> None:
         gate = self._service.gate
@@ -122,7 +173,7 @@ class Passage:
     async def _expire_when_gone(self, timeout: asyncio.Timeout) -> None:
         exchange = self._exchange
         if exchange.body_pending:
-            connection = connection_of(exchange.scope)
+            connection = exchange.connection
             await (connection.wait_lost() if connection else asyncio.Event().wait())
         else:
             while (await exchange.receive())["type"] != "http.disconnect":

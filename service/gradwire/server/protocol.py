@@ -63,8 +63,22 @@ class GuardedProtocol(HttpToolsProtocol):
     def has_whole_body(self) -> bool:
         return self._serving is not None and not self._serving.more_body
 
+    def is_lost(self) -> bool:
+        return self._lost.is_set()
+
     async def wait_lost(self) -> None:
         await self._lost.wait()
+
+    def try_respond(self, status: int, headers: list[tuple[bytes, bytes]], content: bytes) -> bool:
+        cycle = self._serving
+        if cycle is None or cycle.disconnected or not cycle.keep_alive or self.flow.write_paused:
+            return False
+        lines = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
+        self.transport.write(b"".join((STATUS_LINE[status], lines, b"\r\n\r\n", content)))
+        cycle.response_started = cycle.response_complete = True
+        cycle.message_event.set()
+        self.on_response_complete()
+        return True
 
     def can_receive_into(self) -> bool:
         return self.scheme == "http" and not self._lost.is_set() and not self.cycle.body

@@ -7,7 +7,7 @@ from gradwire.core.executor import check_ttl
 from gradwire.core.store import charge_for, check_name
 from gradwire.server.codec import decoding_size
 from gradwire.server.exchange import Exchange
-from gradwire.server.passage import Passage
+from gradwire.server.passage import Claim, Passage, Steps, Work
 from gradwire.server.service import Service
 from gradwire.wire import Body
 from gradwire_ops.errors import InvalidRequestError, quoted, unknown_name
@@ -24,24 +24,22 @@ async def put_tensor(service: Service, exchange: Exchange, name: str) -> None:
     limit = wire.body_limit(content_type, service.limits)
     service.store.check_room(exchange.tenant, {name: 0})
 
-    with Passage(service, exchange) as passage:
-        body = await passage.read_body(limit)
-
-        def decode() -> Tensor:
-            plain = wire.inflate(body, content_encoding, limit, passage.reserve)
-            query = list(options.items())
-            return wire.decode_tensor(plain, content_type, query, service.limits, passage.reserve)
-
-        sent = await passage.on_thread(decode, decoding_size(exchange, body))
+    def steps(body: memoryview) -> Steps[Tensor]:
+        yield Work(decoding_size(exchange, body))
+        plain = wire.inflate(body, content_encoding, limit, passage.reserve)
+        query = list(options.items())
+        sent = wire.decode_tensor(plain, content_type, query, service.limits, passage.reserve)
         spec = spec_of(sent)
         service.store.check_room(exchange.tenant, {name: charge_for(spec)})
-        await passage.claim_rest(spec.nbytes)
-        device = options.get("device", "auto")
-        kept = await passage.on_thread(lambda: service.runtime.keep(sent, device), spec.nbytes)
-        passage.check_deadline()
+        yield Claim(spec.nbytes)
+        yield Work(spec.nbytes)
+        return service.runtime.keep(sent, options.get("device", "auto"))
+
+    with Passage(service, exchange) as passage:
+        kept = await passage.run(steps(await passage.read_body(limit)))
         service.store.put(exchange.tenant, name, kept, ttl)
     exchange.record.device = device_of(kept)
-    content = json.dumps({"ref": name, "dtype": NAMES[spec.dtype], "shape": spec.shape}).encode()
+    content = json.dumps({"ref": name, "dtype": NAMES[kept.dtype], "shape": kept.shape}).encode()
     await exchange.respond(200, Body("application/json", [content], len(content)), [])
 
 
@@ -53,12 +51,14 @@ async def get_tensor(service: Service, exchange: Exchange, name: str) -> None:
     accept = exchange.header(b"accept")
     encoding, nbytes = wire.negotiate_tensor(accept, spec, service.limits, query=query)
     host_copy = 0 if exchange.record.device == "cpu" else spec.nbytes
+
+    def steps() -> Steps[Body]:
+        yield Claim(nbytes + host_copy)
+        yield Work(spec.nbytes + nbytes)
+        return wire.encode_tensor(to_host(entry.tensor), encoding, name)
+
     with Passage(service, exchange) as passage:
-        await passage.claim_rest(nbytes + host_copy)
-        body = await passage.on_thread(
-            lambda: wire.encode_tensor(to_host(entry.tensor), encoding, name), spec.nbytes + nbytes
-        )
-        await exchange.respond(200, body, [])
+        await exchange.respond(200, await passage.run(steps()), [])
 
 
 def _options(exchange: Exchange, *valid: str) -> dict[str, str]:

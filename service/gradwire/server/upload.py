@@ -5,7 +5,6 @@ import asyncio
 from gradwire.core.errors import MalformedBodyError, RequestTimeoutError, TooLargeError
 from gradwire.core.memory import Reservation
 from gradwire.core.sizes import KIB, format_size
-from gradwire.server.connection import connection_of
 from gradwire.server.exchange import ClientGoneError, Exchange
 
 _DIRECT_FROM = 64 * KIB
@@ -29,7 +28,7 @@ async def read_sized(exchange: Exchange, length: int, reservation: Reservation) 
     body = reservation.allocate(length).data
     filled = len(piece)
     body[:filled] = piece
-    connection = connection_of(exchange.scope)
+    connection = exchange.connection
     if length - filled >= _DIRECT_FROM and connection and connection.can_receive_into():
         try:
             await connection.receive_into(body[filled:])
@@ -60,7 +59,7 @@ async def read_chunked(exchange: Exchange, limit: int, reservation: Reservation)
 
 
 async def _next_piece(exchange: Exchange) -> bytes:
-    connection = connection_of(exchange.scope)
+    connection = exchange.connection
     if connection and connection.has_whole_body():
         message = await exchange.receive()
     else:
