@@ -1,15 +1,23 @@
 """The `gradwire` command. Each subcommand imports what it needs only when it runs."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from gradwire import __version__
+from gradwire.cli.compute import evaluate, run
+from gradwire.cli.failures import USAGE, complain
+from gradwire.cli.listings import info, ops
 from gradwire.cli.serve import serve
 
 # A pretty traceback would print local variables, and those hold keys and tensors.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(context_settings={"auto_envvar_prefix": "GRADWIRE"})(serve)
+app.command()(run)
+app.command("eval")(evaluate)
+app.command()(ops)
+app.command()(info)
 
 
 def _print_version(asked: bool) -> None:
@@ -29,4 +37,10 @@ def _gradwire(
 
 
 def main() -> None:
-    app(prog_name="gradwire")
+    try:
+        status = app(prog_name="gradwire", standalone_mode=False)
+    except typer.TyperException as error:  # Typer would draw a box around it.
+        status = USAGE
+        if len(sys.argv) > 1:  # With no arguments the help has been shown, and is enough.
+            complain(error.format_message())
+    sys.exit(status)

@@ -10,7 +10,7 @@ from gradwire.wire.fields import NAMES, Fields, merge, read_fields
 from gradwire.wire.forms import as_array, read_tensor
 from gradwire.wire.json_syntax import JSON
 from gradwire.wire.media import CURL_DEFAULT, MEDIA_TYPES, Encoding, declared, media_type, sniff
-from gradwire.wire.members import EXPECT_PREFIX, field_of
+from gradwire.wire.members import by_field, field_of
 from gradwire.wire.msgpack_syntax import MSGPACK
 from gradwire.wire.query import Query, read_query, void_is_bfloat16
 from gradwire.wire.syntax import Syntax
@@ -68,24 +68,39 @@ def decode_tensor(
     reserve: Reserve = reserve_nothing,
 ) -> Array | Sparse:
     """A body that is one tensor; it may be a view of `body`. Of `query`, only `void` is read."""
+    tensor = decode_argument(body, content_type, query, limits, reserve)
+    if isinstance(tensor, BareList):
+        reserve(tensor.array.nbytes)
+    return with_data(tensor)
+
+
+def decode_argument(
+    body: memoryview,
+    content_type: str | None,
+    query: Query = (),
+    limits: Limits = DEFAULT_LIMITS,
+    reserve: Reserve = reserve_nothing,
+) -> Argument:
+    """As `decode_tensor`, but every form that an input may take is kept as it is."""
     encoding = declared(content_type) or sniff(body)
     reading = Reading(limits, reserve, void_is_bfloat16(query))
     try:
-        if encoding is Encoding.MULTIPART:
-            parts = _parts(body, content_type, reading)
-            _check_single(parts, "form")
-            tensor = _read_part(next(iter(parts.values())), _UNNAMED, reading)
-        else:
-            tensor = _read_one(body, encoding, _UNNAMED, reading)
+        if encoding is not Encoding.MULTIPART:
+            return _read_one(body, encoding, _UNNAMED, reading)
+        parts = _parts(body, content_type, reading)
+        _check_single(parts, "form")
+        return _read_part(next(iter(parts.values())), _UNNAMED, reading)
     except RefusalError as error:
         error.detail, error.field = error.detail.removeprefix(f"{error.field}: "), None
         if isinstance(error, MalformedBodyError | InvalidTensorError):
             _add_hint(error, body, encoding, content_type)
         raise
+
+
+def with_data(tensor: Argument) -> Array | Sparse:
+    """`tensor` as something that can be stored."""
     if isinstance(tensor, Sparse) and not isinstance(tensor.values, ShapeOnly):
         return tensor
-    if isinstance(tensor, BareList):
-        reserve(tensor.array.nbytes)
     array = as_array(tensor)
     if array is None:
         raise InvalidTensorError("send the tensor with its data, not a ref or only its shape")
@@ -100,7 +115,7 @@ def _read_request(
         return read_fields(syntax, syntax.parse(body, reading), reading)
     if encoding is Encoding.MULTIPART:
         return _read_form(_parts(body, content_type, reading), reading)
-    return _by_name(_read_file(body, encoding, op.first_input if op else _UNNAMED, reading))
+    return by_field(_read_file(body, encoding, op.first_input if op else _UNNAMED, reading))
 
 
 def _read_file(
@@ -161,16 +176,8 @@ def _read_form(parts: Mapping[str, memoryview], reading: Reading) -> Fields:
                 error.field = None  # A member of the part's file is no field of the request.
             blame(error, name if name == _SPEC else field_of(name))
             raise
-    merge(spec, _by_name(tensors))
+    merge(spec, by_field(tensors))
     return spec
-
-
-def _by_name(tensors: Mapping[str, Argument]) -> Fields:
-    fields: Fields = {}
-    for name, tensor in tensors.items():
-        field = "expect" if name.startswith(EXPECT_PREFIX) else "inputs"
-        fields.setdefault(field, {})[name.removeprefix(EXPECT_PREFIX)] = tensor
-    return fields
 
 
 def _check_single(named: Mapping[str, object], what: str) -> None:

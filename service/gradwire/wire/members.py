@@ -1,6 +1,7 @@
 """Tensors as the named arrays of an npz or safetensors file."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,15 @@ _SUFFIXES = ("shape", "values", *INDEX_FIELDS["coo"], *INDEX_FIELDS["csr"])
 def field_of(name: str) -> str:
     """The request field that a member or form part fills."""
     return name if name.startswith(EXPECT_PREFIX) else f"inputs.{name}"
+
+
+def by_field(tensors: Mapping[str, object]) -> dict[str, Any]:
+    """Members or form parts, sorted into the request's `inputs` and `expect`."""
+    fields: dict[str, Any] = {}
+    for name, tensor in tensors.items():
+        field = "expect" if name.startswith(EXPECT_PREFIX) else "inputs"
+        fields.setdefault(field, {})[name.removeprefix(EXPECT_PREFIX)] = tensor
+    return fields
 
 
 def gather(members: Mapping[str, Array], reading: Reading) -> dict[str, Array | Sparse]:

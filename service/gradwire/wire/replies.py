@@ -41,6 +41,7 @@ class _Reply(msgspec.Struct):
 
 
 _decode = msgspec.msgpack.Decoder(_Reply).decode
+_decode_output = msgspec.msgpack.Decoder(_Output).decode
 
 
 def decode_reply(body: memoryview) -> Reply:
@@ -51,6 +52,14 @@ def decode_reply(body: memoryview) -> Reply:
     except DECODE_ERRORS as error:
         raise MalformedBodyError(f"not a valid msgpack reply: {error}") from None
     return Reply(outputs, reply.meta, reply.report)
+
+
+def decode_output(body: memoryview) -> Output:
+    """As `decode_reply`, for a body that is one tensor."""
+    try:
+        return _output(_decode_output(body))
+    except DECODE_ERRORS as error:
+        raise MalformedBodyError(f"not a valid msgpack tensor: {error}") from None
 
 
 def _output(output: _Output) -> Output:

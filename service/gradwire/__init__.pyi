@@ -1,0 +1,19 @@
+from gradwire.client.asynchronous import AsyncClient as AsyncClient
+from gradwire.client.bridges import to_jax as to_jax
+from gradwire.client.bridges import to_torch as to_torch
+from gradwire.client.errors import AccessError as AccessError
+from gradwire.client.errors import Error as Error
+from gradwire.client.errors import LimitError as LimitError
+from gradwire.client.errors import NotFoundError as NotFoundError
+from gradwire.client.errors import RequestError as RequestError
+from gradwire.client.errors import ServerError as ServerError
+from gradwire.client.errors import UnavailableError as UnavailableError
+from gradwire.client.function import Function as Function
+from gradwire.client.local import Local as Local
+from gradwire.client.sparse import SparseArray as SparseArray
+from gradwire.client.synchronous import Client as Client
+from gradwire.client.values import Ref as Ref
+from gradwire.client.values import Result as Result
+from gradwire.client.values import Spec as Spec
+
+__version__: str

@@ -1,0 +1,116 @@
+"""Each thing a client can ask, as an HTTP request and a way to read its reply. No I/O."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from gradwire import wire
+from gradwire.client.convert import to_argument, to_result, to_value
+from gradwire.client.errors import public_errors
+from gradwire.client.function import Subject, name_of
+from gradwire.client.values import Ref, Result, as_dtype
+from gradwire.core import request
+from gradwire.core.store import check_name
+from gradwire.wire.decoding import with_data
+from gradwire.wire.media import LARGE
+from gradwire_ops.errors import InvalidRequestError
+from gradwire_ops.tensor.dense import Array
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[T]):
+    method: str
+    path: str
+    read: Callable[[memoryview], T]
+    body: wire.Body | None = None
+    query: dict[str, str] = field(default_factory=dict)
+    changes_store: bool = False
+
+
+class _Stored(msgspec.Struct):
+    ref: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+def run(subject: Subject, mode: str, asked: request.Request) -> Call[Result]:
+    in_place = False
+    if subject.op is not None:
+        path = _path("ops", subject.op, mode)
+        in_place = subject.op.endswith("_") and isinstance(asked.inputs.get("x"), request.Ref)
+    elif subject.program_name is not None:
+        path = _path("programs", subject.program_name, mode)
+    else:
+        path = _path("eval", mode)
+    with public_errors():
+        try:
+            body = wire.encode_request(asked)
+        except UnicodeEncodeError as error:
+            raise InvalidRequestError(f"the request's text is not valid Unicode: {error}") from None
+    return Call("POST", path, _read_result, body, changes_store=in_place or bool(asked.store))
+
+
+def put(name: str | Ref, tensor: Any, device: str, ttl: float | None) -> Call[Ref]:
+    with public_errors():
+        body = wire.encode_tensor(with_data(to_argument(tensor)), wire.Encoding.MSGPACK)
+    query = {"device": device} | ({} if ttl is None else {"ttl": str(ttl)})
+    return Call("PUT", _tensor_path(name), _read_ref, body, query, changes_store=True)
+
+
+def get(name: str | Ref) -> Call[Any]:
+    return Call("GET", _tensor_path(name), lambda body: to_value(wire.decode_output(body), _own))
+
+
+def delete(name: str | Ref) -> Call[None]:
+    return Call("DELETE", _tensor_path(name), lambda body: None, changes_store=True)
+
+
+def listing(kind: str) -> Call[list[dict[str, Any]]]:
+    return Call("GET", _path(kind), lambda body: list(_read_json(body)[kind]))
+
+
+def info() -> Call[dict[str, Any]]:
+    return Call("GET", _path("info"), _read_json)
+
+
+def stored_name(tensor: str | Ref) -> str:
+    name = name_of(tensor)
+    with public_errors():
+        check_name(name)
+    return name
+
+
+def _path(*segments: str) -> str:
+    # A name of dots would otherwise be read as a step up the path.
+    escaped = (
+        quote(segment, safe="", errors="replace").replace(".", "%2E") for segment in segments
+    )
+    return "/v1/" + "/".join(escaped)
+
+
+def _tensor_path(tensor: str | Ref) -> str:
+    return f"/v1/tensors/{stored_name(tensor)}"
+
+
+def _own(array: Array) -> Array:
+    """Large arrays stay in the reply's buffer. Small ones are copied, so they do not pin it."""
+    usable = array.nbytes >= LARGE and array.flags.aligned and array.flags.writeable
+    return array if usable else array.copy()
+
+
+def _read_result(body: memoryview) -> Result:
+    return to_result(wire.decode_reply(body), _own)
+
+
+def _read_ref(body: memoryview) -> Ref:
+    stored = msgspec.json.decode(body, type=_Stored)
+    return Ref(stored.ref, as_dtype(stored.dtype), stored.shape)
+
+
+def _read_json(body: memoryview) -> dict[str, Any]:
+    return msgspec.json.decode(body, type=dict[str, Any])

@@ -1,0 +1,78 @@
+"""The errors that a client raises. The class says what to do; `code` says exactly what happened."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gradwire.core.errors import PROBLEMS
+from gradwire_ops.errors import RefusalError
+
+
+class Error(Exception):
+    """`status` is the reply's HTTP status, and `field` the part at fault. Either may be None."""
+
+    def __init__(
+        self,
+        detail: str,
+        code: str,
+        status: int | None = None,
+        field: str | None = None,
+        request_id: str | None = None,
+    ) -> None:
+        super().__init__(detail, code, status, field, request_id)  # All of them, for pickle.
+        self.detail = detail
+        self.code = code
+        self.status = status
+        self.field = field
+        self.request_id = request_id
+
+    def __str__(self) -> str:
+        return f"{self.detail} [{self.code}]"
+
+
+class RequestError(Error):
+    """The request is wrong, and will be refused again until it is changed."""
+
+
+class NotFoundError(RequestError):
+    """There is no op, program or stored tensor of that name."""
+
+
+class AccessError(Error):
+    """The API key is missing or wrong, or the server does not serve this host."""
+
+
+class LimitError(Error):
+    """The request is too large for this server's limits, or its store is full."""
+
+
+class UnavailableError(Error):
+    """The server was out of reach, busy or too slow. The same request may succeed later."""
+
+
+class ServerError(Error):
+    """The server failed, or what answered is not a Gradwire server."""
+
+
+_BY_STATUS: dict[int, type[Error]] = {
+    **dict.fromkeys((401, 403), AccessError),
+    404: NotFoundError,
+    **dict.fromkeys((413, 507), LimitError),
+    **dict.fromkeys((408, 429, 502, 503, 504), UnavailableError),
+}
+
+
+def error_for(
+    status: int, code: str, detail: str, field: str | None = None, request_id: str | None = None
+) -> Error:
+    kind = _BY_STATUS.get(status, RequestError if 400 <= status < 500 else ServerError)
+    return (LimitError if code == "over_budget" else kind)(detail, code, status, field, request_id)
+
+
+@contextmanager
+def public_errors() -> Iterator[None]:
+    """Raise a refusal made in this process as the error that a server's would have been."""
+    try:
+        yield
+    except RefusalError as refusal:
+        status, _ = PROBLEMS[refusal.code]
+        raise error_for(status, refusal.code, refusal.detail, refusal.field) from None

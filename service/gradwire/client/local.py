@@ -1,0 +1,142 @@
+"""The client's interface with no server: requests run in this process."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from gradwire import __version__
+from gradwire.client.calls import stored_name
+from gradwire.client.convert import to_argument, to_result, to_value
+from gradwire.client.errors import public_errors
+from gradwire.client.function import FunctionMaker, Subject
+from gradwire.client.values import Ref, Result
+from gradwire.core import listings, request, targets
+from gradwire.core.executor import Executor
+from gradwire.core.local_store import LocalStore
+from gradwire.core.memory import Memory
+from gradwire.core.sizes import MIB, usable_memory
+from gradwire.core.store import DEFAULT_TENANT
+from gradwire.wire.decoding import with_data
+from gradwire_ops.catalog.registry import OPS
+from gradwire_ops.run.modes import check_mode
+from gradwire_ops.run.runtime import Runtime
+from gradwire_ops.tensor.dense import Array, BareList
+from gradwire_ops.tensor.sparse import Sparse
+
+
+class Local(FunctionMaker[Result]):
+    """`Client`'s methods, results and errors, computed in this process. Threads may share it.
+
+    `programs` is a folder of `NAME.gw` files. `max_memory` and `max_store` are in bytes, and
+    default to a half and a quarter of the machine's memory.
+    """
+
+    def __init__(
+        self,
+        *,
+        programs: str | PathLike[str] | None = None,
+        threads: int | None = None,
+        max_memory: int | None = None,
+        max_store: int | None = None,
+    ) -> None:
+        if programs is not None and not Path(programs).is_dir():
+            raise NotADirectoryError(f"programs must be a folder, and {programs} is not one")
+        with public_errors():
+            self._programs = {} if programs is None else targets.load_programs(Path(programs))
+            self._runtime = Runtime(threads=threads)
+        self._memory = Memory(usable_memory() // 2 if max_memory is None else max_memory)
+        self._store = LocalStore(usable_memory() // 4 if max_store is None else max_store)
+        self._executor = Executor(self._runtime, self._store, self._memory)
+
+    def put(
+        self, name: str | Ref, tensor: Any, *, device: str = "auto", ttl: float | None = None
+    ) -> Ref:
+        """Keep a copy of a tensor, for `ttl` seconds or until it is deleted."""
+        with public_errors():
+            kept = self._executor.put(
+                stored_name(name), with_data(to_argument(tensor)), device, ttl
+            )
+        return Ref(kept.name, kept.dtype, kept.shape)
+
+    def get(self, name: str | Ref) -> Any:
+        """A stored tensor, as a NumPy array or a `SparseArray`."""
+        with public_errors():
+            return to_value(self._executor.get(stored_name(name)), np.ndarray.copy)
+
+    def delete(self, name: str | Ref) -> None:
+        with public_errors():
+            self._store.delete(DEFAULT_TENANT, stored_name(name))
+
+    def tensors(self) -> list[dict[str, Any]]:
+        """What is stored."""
+        return [listings.describe_stored(item) for item in self._store.listing(DEFAULT_TENANT)]
+
+    def ops(self) -> list[dict[str, Any]]:
+        """Every op, with its inputs, attributes, dtypes and modes."""
+        # Through JSON, so that they are a server's to the letter, and the caller's to edit.
+        described = msgspec.json.encode([listings.describe_op(op) for op in OPS.values()])
+        return msgspec.json.decode(described, type=list[dict[str, Any]])
+
+    def programs(self) -> list[dict[str, Any]]:
+        """The programs that can be run by name."""
+        return [listings.describe_program(*item) for item in self._programs.items()]
+
+    def info(self) -> dict[str, Any]:
+        """The version, devices and limits."""
+        return {
+            "version": __version__,
+            "devices": [
+                {"name": device.name, "description": device.description, "memory": device.memory}
+                for device in self._runtime.devices
+            ],
+            "limits": {"max_memory": self._memory.limit, "max_store": self._store.limit},
+        }
+
+    def close(self) -> None:
+        self._runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _run(self, subject: Subject, mode: str, asked: request.Request) -> Result:
+        with public_errors():
+            target = targets.EVAL
+            if subject.op is not None:
+                target = targets.op_target(subject.op)
+            elif subject.program_name is not None:
+                target = targets.program_target(self._programs, subject.program_name)
+            check_mode(mode)
+            reply = self._executor.execute(target, mode, asked)
+        return to_result(reply, _Owner(asked).own)
+
+
+class _Owner:
+    """An output may be a view of an input, a stored tensor or another output. None may leave so."""
+
+    def __init__(self, asked: request.Request) -> None:
+        inputs = asked.inputs.values()
+        self._touches_store = bool(asked.store) or any(isinstance(v, request.Ref) for v in inputs)
+        self._taken: list[Any] = []
+        for value in inputs:
+            if isinstance(value, Sparse):
+                self._taken += [*value.pattern.fields.values(), value.values]
+            else:
+                self._taken.append(value.array if isinstance(value, BareList) else value)
+
+    def own(self, array: Array) -> Array:
+        arrays = (other for other in self._taken if isinstance(other, np.ndarray))
+        if (
+            array.nbytes < MIB  # Cheaper to copy than to reason about.
+            or self._touches_store
+            or not array.flags.carray
+            or any(np.may_share_memory(array, other) for other in arrays)
+        ):
+            return np.array(array, order="C")
+        self._taken.append(array)
+        return array

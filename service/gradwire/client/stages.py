@@ -1,0 +1,64 @@
+"""forward, grad and double-grad as a chain in which each is the backward pass of the one before."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from inspect import iscoroutinefunction
+from typing import Any, TypeVar
+
+from gradwire.client.function import Function
+from gradwire.client.values import Result
+
+T = TypeVar("T")
+
+_MODES = ("forward", "grad", "double-grad")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stage:
+    """`primals` are the function's own inputs, as opposed to gradients that a stage takes too."""
+
+    function: Function[Result]
+    options: Mapping[str, Any]
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    order: int = 0
+    primals: Collection[str] = ()
+    outputs: list[str] | None = None
+
+    @classmethod
+    def first(cls, function: Function[Result], device: str, engine: str) -> "Stage":
+        if not isinstance(function, Function) or iscoroutinefunction(function._run):
+            raise TypeError("a bridge takes what op() or program() of a Client or Local returns")
+        return cls(function, {"device": device, "engine": engine})
+
+    def with_constants(self, constants: Mapping[str, Any]) -> "Stage":
+        return replace(self, constants=constants)
+
+    def run(self, tensors: Mapping[str, Any], dry_run: bool = False) -> Result:
+        call = self.function.mode(_MODES[self.order])
+        inputs = {**self.constants, **tensors}
+        return call(inputs, outputs=self.outputs, dry_run=dry_run, **self.options)
+
+    def backward(
+        self,
+        apply: Callable[["Stage", dict[str, T]], dict[str, T]],
+        inputs: Mapping[str, T],
+        incoming: Mapping[str, T],
+        wanted: Collection[str],
+    ) -> dict[str, T]:
+        """The gradients of the `wanted` inputs, given those of some outputs. An absent one is zero.
+
+        The next stage is run through `apply`, so that the framework can differentiate it in turn.
+        """
+        if not incoming or not wanted:  # Sent no gradient, the service would take it to be ones.
+            return {}
+        if self.order + 1 == len(_MODES):
+            raise NotImplementedError(
+                "a bridged function has two derivatives; for more, nest grad(y, x) in a program"
+            )
+        primals = self.primals if self.order else inputs.keys()
+        names = {name: f"grad_{name}" if name in primals else f"{name}_grad" for name in wanted}
+        pattern = "{}_grad" if self.order else "grad_{}"
+        gradients = {pattern.format(output): value for output, value in incoming.items()}
+        stage = replace(self, order=self.order + 1, primals=set(primals), outputs=[*names.values()])
+        results = apply(stage, {**inputs, **gradients})
+        return {name: results[output] for name, output in names.items()}

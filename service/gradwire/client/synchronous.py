@@ -1,0 +1,104 @@
+"""The blocking client."""
+
+import ssl
+from contextlib import closing
+from time import sleep
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from gradwire.client import calls
+from gradwire.client.function import FunctionMaker, Subject
+from gradwire.client.transfer import (
+    DEFAULT_RETRIES,
+    DEFAULT_TIMEOUT,
+    Progress,
+    Transfer,
+    httpx_options,
+)
+from gradwire.client.values import Ref, Result
+from gradwire.core.request import Request
+
+T = TypeVar("T")
+
+
+class Client(FunctionMaker[Result]):
+    """A connection to a Gradwire server. Threads may share it.
+
+    `url` and `api_key` default to `GRADWIRE_URL` (else localhost:8000) and `GRADWIRE_API_KEY`.
+    `timeout` is the longest silence to wait through, in seconds. `retries` bounds how often a
+    request is repeated when the server is busy or the connection drops. `progress` is called with
+    "upload" or "download", the bytes moved and the total.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        retries: int = DEFAULT_RETRIES,
+        verify: bool | ssl.SSLContext = True,
+        progress: Progress | None = None,
+    ) -> None:
+        self._http = httpx.Client(**httpx_options(url, api_key, timeout, verify))
+        self._retries = retries
+        self._progress = progress
+
+    def put(
+        self, name: str | Ref, tensor: Any, *, device: str = "auto", ttl: float | None = None
+    ) -> Ref:
+        """Keep a tensor on the server, for `ttl` seconds or until it is deleted."""
+        return self._perform(calls.put(name, tensor, device, ttl))
+
+    def get(self, name: str | Ref) -> Any:
+        """A stored tensor, as a NumPy array or a `SparseArray`."""
+        return self._perform(calls.get(name))
+
+    def delete(self, name: str | Ref) -> None:
+        self._perform(calls.delete(name))
+
+    def tensors(self) -> list[dict[str, Any]]:
+        """What is stored."""
+        return self._perform(calls.listing("tensors"))
+
+    def ops(self) -> list[dict[str, Any]]:
+        """Every op, with its inputs, attributes, dtypes and modes."""
+        return self._perform(calls.listing("ops"))
+
+    def programs(self) -> list[dict[str, Any]]:
+        """The programs that can be run by name."""
+        return self._perform(calls.listing("programs"))
+
+    def info(self) -> dict[str, Any]:
+        """The server's version, devices and limits."""
+        return self._perform(calls.info())
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _run(self, subject: Subject, mode: str, request: Request) -> Result:
+        return self._perform(calls.run(subject, mode, request))
+
+    def _perform(self, call: calls.Call[T]) -> T:
+        transfer = Transfer(call, self._retries, self._progress)
+        while True:
+            try:
+                request = transfer.request(self._http)
+                with closing(self._http.send(request, stream=True)) as response:
+                    download = transfer.download(response)
+                    for piece in response.iter_bytes():
+                        download.add(piece)
+            except httpx.RequestError as failure:
+                seconds = transfer.wait_after_failure(failure)
+            else:
+                if response.is_success:
+                    return transfer.read(response, download.body)
+                seconds = transfer.wait_after_refusal(response, download.body)
+            sleep(seconds)

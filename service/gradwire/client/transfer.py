@@ -1,0 +1,215 @@
+"""The HTTP side that the sync and async clients share: settings, bodies, errors and retries."""
+
+import json
+import os
+import random
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import httpx
+import msgspec
+import numpy as np
+
+from gradwire import __version__
+from gradwire.client.calls import Call
+from gradwire.client.errors import Error, ServerError, UnavailableError, error_for
+from gradwire.wire.media import Buffer
+from gradwire_ops.backends.context import allocate_fresh
+from gradwire_ops.errors import RefusalError, quoted
+
+T = TypeVar("T")
+# Called with "upload" or "download", the bytes moved so far, and the total.
+Progress: TypeAlias = Callable[[str, int, int], object]
+
+DEFAULT_URL = "http://localhost:8000"
+DEFAULT_TIMEOUT = 120.0
+DEFAULT_RETRIES = 3
+_CONNECT_TIMEOUT = 10.0
+# httpx copies each piece that it sends, and copies the rest again after every partial write.
+_PIECE = 1 << 18
+_FIRST_BACKOFF = 0.1
+_LONGEST_WAIT = 60.0
+_BUSY = (429, 502, 503)
+_DROPPED = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+
+
+def httpx_options(
+    url: str | None, api_key: str | None, timeout: float | None, verify: bool | ssl.SSLContext
+) -> dict[str, Any]:
+    url = url or os.environ.get("GRADWIRE_URL") or DEFAULT_URL
+    try:
+        base = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise ValueError(f"the server's URL is not valid: {error}") from None
+    if base.scheme not in ("http", "https") or not base.host:
+        raise ValueError(f"the server's URL must be like {DEFAULT_URL}, not {quoted(url)}")
+    headers = {
+        "accept": "application/msgpack",
+        "accept-encoding": "identity",
+        "user-agent": f"gradwire/{__version__}",
+    }
+    key = (os.environ.get("GRADWIRE_API_KEY", "") if api_key is None else api_key).strip()
+    if not (key.isascii() and key.isprintable()):  # httpx's own error would quote the key.
+        raise ValueError("the API key must be printable ASCII")
+    if key:
+        headers["authorization"] = f"Bearer {key}"
+    connect = min(timeout or _CONNECT_TIMEOUT, _CONNECT_TIMEOUT)
+    return {
+        "base_url": base,
+        "headers": headers,
+        "timeout": httpx.Timeout(timeout, connect=connect),
+        "verify": verify,
+    }
+
+
+class Download:
+    """A reply's body, read into one aligned buffer that its arrays then live in."""
+
+    def __init__(self, response: httpx.Response, progress: Progress | None) -> None:
+        length = response.headers.get("content-length", "")
+        # A proxy may have chunked or compressed the reply, and then its size is unknown.
+        known = length.isdecimal() and "content-encoding" not in response.headers
+        self._buffer = allocate_fresh(int(length) if known else 0).data
+        self._progress = progress if known else None
+        self._filled = 0
+
+    def add(self, piece: bytes) -> None:
+        end = self._filled + len(piece)
+        if end > len(self._buffer):
+            larger = allocate_fresh(2 * end)
+            larger[: self._filled] = np.frombuffer(self.body, np.uint8)
+            self._buffer = larger.data
+        self._buffer[self._filled : end] = piece
+        self._filled = end
+        if self._progress:
+            self._progress("download", end, len(self._buffer))
+
+    @property
+    def body(self) -> memoryview:
+        return self._buffer[: self._filled]
+
+
+class Transfer(Generic[T]):
+    """One call, through however many attempts it takes."""
+
+    def __init__(self, call: Call[T], retries: int, progress: Progress | None) -> None:
+        self._call = call
+        self._retries = retries
+        self._progress = progress
+        self._retried = 0
+
+    def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+        call, body = self._call, self._call.body
+        content: Any = None
+        headers = {}
+        if body is not None:
+            headers = {"content-type": body.content_type, "content-length": str(body.length)}
+            if body.length <= _PIECE:
+                content = b"".join(body.buffers)
+            elif isinstance(http, httpx.Client):
+                content = self._pieces(body.buffers, body.length)
+            else:
+                content = _AsyncPieces(self._pieces(body.buffers, body.length))
+        return http.build_request(
+            call.method, call.path, params=call.query or None, headers=headers, content=content
+        )
+
+    def download(self, response: httpx.Response) -> Download:
+        return Download(response, self._progress)
+
+    def read(self, response: httpx.Response, body: memoryview) -> T:
+        try:
+            return self._call.read(body)
+        except (RefusalError, msgspec.DecodeError, LookupError, TypeError, ValueError):
+            raise _foreign(response, body) from None
+
+    def wait_after_refusal(self, response: httpx.Response, body: memoryview) -> float:
+        """Seconds to wait before the next attempt. Raises if there is to be none."""
+        error = _refusal(response, body)
+        # The server says `overloaded` only of work that it has not done. A proxy cannot know that.
+        safe = error.code == "overloaded" or not self._call.changes_store
+        return self._wait(error, safe and response.status_code in _BUSY, _retry_after(response))
+
+    def wait_after_failure(self, failure: httpx.RequestError) -> float:
+        """As `wait_after_refusal`, when there was no whole reply."""
+        unsent = isinstance(failure, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
+        reason = str(failure) or type(failure).__name__
+        detail = (
+            f"{'cannot reach' if unsent else 'no reply from'} {_server(failure.request)}: {reason}"
+        )
+        if self._call.changes_store and not unsent:
+            detail += "; the request may have changed the store, so it was not repeated"
+        timed_out = isinstance(failure, httpx.TimeoutException)
+        error = UnavailableError(detail, "timeout" if timed_out else "connection_failed")
+        return self._wait(error, isinstance(failure, _DROPPED) and not self._call.changes_store, 0)
+
+    def _wait(self, error: Error, repeatable: bool, at_least: float) -> float:
+        if not repeatable or self._retried >= self._retries or at_least > _LONGEST_WAIT:
+            raise error
+        # Jitter keeps clients that were refused together from coming back together.
+        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self._retried, 16), _LONGEST_WAIT)
+        self._retried += 1
+        return at_least + backoff * random.SystemRandom().uniform(0.5, 1)
+
+    def _pieces(self, buffers: list[Buffer], total: int) -> Iterator[memoryview]:
+        sent = 0
+        for buffer in buffers:
+            for start in range(0, len(buffer), _PIECE):
+                piece = memoryview(buffer)[start : start + _PIECE]
+                yield piece
+                sent += len(piece)
+                if self._progress:
+                    self._progress("upload", sent, total)
+
+
+class _AsyncPieces:
+    """Not an async generator, which would need closing when an upload is cut short."""
+
+    def __init__(self, pieces: Iterator[memoryview]) -> None:
+        self._pieces = pieces
+
+    def __aiter__(self) -> AsyncIterator[memoryview]:
+        return self
+
+    async def __anext__(self) -> memoryview:
+        for piece in self._pieces:
+            return piece
+        raise StopAsyncIteration
+
+
+def _refusal(response: httpx.Response, body: memoryview) -> Error:
+    try:
+        problem = json.loads(bytes(body))
+        code, detail = str(problem["code"]), str(problem["detail"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return _foreign(response, body)
+    field, request_id = problem.get("field"), problem.get("request_id")
+    return error_for(response.status_code, code, detail, field, request_id)
+
+
+def _foreign(response: httpx.Response, body: memoryview) -> Error:
+    status = response.status_code
+    detail = (
+        f"{_server(response.request)} answered {status} with something other than a Gradwire "
+        f"reply: {quoted(bytes(body[:200]))}"
+    )
+    if status in (400, 404, 405):  # These say that the URL is wrong, not the request.
+        return ServerError(detail, "unexpected_reply", status)
+    return error_for(status, "unexpected_reply", detail)
+
+
+def _server(request: httpx.Request) -> str:
+    """The address alone: a URL can also hold a password."""
+    return f"{request.url.scheme}://{request.url.netloc.decode()}"
+
+
+def _retry_after(response: httpx.Response) -> float:
+    text = response.headers.get("retry-after", "")
+    try:
+        date = parsedate_tz(text)
+        return max(0.0, mktime_tz(date) - time.time() if date else float(text))
+    except (ValueError, OverflowError):
+        return 0.0

@@ -1,0 +1,155 @@
+"""`gradwire run`, `eval`, `ops` and `info`, through the console script's own entry point."""
+
+import json
+import socket
+import sys
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+import scipy.sparse
+
+from gradwire import __version__
+from gradwire.cli.main import main
+
+
+@pytest.fixture
+def gradwire(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GRADWIRE_URL", raising=False)
+    np.save("x.npy", np.float32([1, 5, 3]))
+    np.save("y.npy", np.float32([2, 4, 3]))
+
+    def invoke(line, *more):
+        monkeypatch.setattr(sys, "argv", ["gradwire", *line.split(), *more])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit_.value.code or 0, out=out, err=err)
+
+    return invoke
+
+
+@pytest.fixture(params=["in process", "remote"])
+def where(request):
+    return ("--url", request.getfixturevalue("server").url) if request.param == "remote" else ()
+
+
+def data(ran):
+    assert (ran.status, ran.err) == (0, "")
+    return {name: output["data"] for name, output in json.loads(ran.out)["outputs"].items()}
+
+
+def test_run_saves_a_file_and_prints_a_table(gradwire, where):
+    ran = gradwire("run maximum grad x=x.npy y=@y.npy -o grads.npz", *where)
+    assert (ran.status, ran.err) == (0, "")
+    with np.load("grads.npz") as grads:
+        assert {name: grads[name].tolist() for name in grads} == {
+            "grad_x": [0, 1, 0.5],
+            "grad_y": [1, 0, 0.5],
+        }
+    assert ran.out.splitlines()[1] == "grad_x  float32  [3]    [0.0, 1.0, 0.5]"
+
+
+def test_attributes_literals_and_options(gradwire, where):
+    line = "run maximum grad x=x.npy y=3 ties=y grad_out=[1,2,3] --outputs grad_y,out --json"
+    assert data(gradwire(line, *where)) == {"grad_y": [4], "out": [3, 5, 3]}
+
+
+def test_a_file_by_itself_gives_what_it_holds(gradwire, tmp_path):
+    np.savez("both.npz", x=[1.0], y=[2.0])
+    (tmp_path / "request.json").write_text('{"inputs": {"x": [[1, 2]]}, "attrs": {"axis": 0}}')
+    assert data(gradwire("run add both.npz --json")) == {"out": [3]}
+    assert data(gradwire("run sum x.npy --json")) == {"out": [9]}
+    assert data(gradwire("run sum forward request.json --json")) == {"out": [1, 2]}
+
+
+def test_eval_takes_text_or_a_file(gradwire, where, tmp_path):
+    (tmp_path / "square.gw").write_text("x * x\r\n", "utf-8-sig")
+    for program in ("x*x", "square.gw"):
+        ran = gradwire(f"eval {program} grad x=x.npy --json", *where)
+        assert data(ran) == {"grad_x": [2, 10, 6]}
+
+
+def test_each_kind_of_file_is_written(gradwire, tmp_path):
+    for suffix in ("npy", "safetensors", "json"):
+        ran = gradwire(f"run negative x.npy --json -o out.{suffix}")
+        assert json.loads(ran.out)["outputs"] == {"out": {"dtype": "float32", "shape": [3]}}
+    assert np.load("out.npy").tolist() == [-1, -5, -3]
+    assert safetensors.numpy.load_file("out.safetensors")["out"].tolist() == [-1, -5, -3]
+    assert json.loads((tmp_path / "out.json").read_text())["outputs"]["out"]["data"] == [-1, -5, -3]
+
+
+def test_sparse_and_bfloat16_files(gradwire):
+    scipy.sparse.save_npz("m.npz", scipy.sparse.csr_array([[0, 2.0], [3, 0]]))
+    assert "csr, 2 entries" in gradwire("run sum grad x=m.npz grad_out=7 -o g.npz").out
+    assert scipy.sparse.load_npz("g.npz").toarray().tolist() == [[0, 7], [7, 0]]
+    np.save("h.npy", np.array([0.1], ml_dtypes.bfloat16))
+    assert "--void bfloat16" in gradwire("run negative x=h.npy").err
+    assert "[-0.1]" in gradwire("run negative x=h.npy --void bfloat16").out
+
+
+def test_stored_tensors_by_way_of_the_environment(gradwire, server, monkeypatch):
+    monkeypatch.setenv("GRADWIRE_URL", server.url)
+    assert "stored as cli.w" in gradwire("run negative x.npy --store out:cli.w").out
+    assert data(gradwire("run sum x=ref:cli.w --json")) == {"out": [-9]}
+
+
+def test_ops_and_info(gradwire, where):
+    assert "clip(x, min?, max?)" in gradwire("ops", *where).out
+    assert "ties" in gradwire("ops elementwise_max", *where).out
+    assert json.loads(gradwire("ops sum --json", *where).out)["name"] == "sum"
+    assert "max_memory" in gradwire("info", *where).out
+    assert json.loads(gradwire("info --json", *where).out)["version"] == __version__
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("run", 2, "OP"),
+        ("run abs x=1 --jsno", 2, "--jsno"),
+        ("run abs x=missing.npy", 2, "x=missing.npy: cannot read"),
+        ("run abs x=[1,", 2, "not valid JSON"),
+        ("run abs x=1 -o out.txt", 2, ".npz"),
+        ("run abs x=1 -o nowhere/out.npz", 2, "no folder"),
+        ("run abs x=1 --dry-run -o out.npz", 2, "no data"),
+        ("run add grad x=1 y=1 -o out.npy", 2, "one dense tensor"),
+        ("run abs x=1 --store out:w", 2, "needs --url"),
+        ("eval missing.gw", 2, "cannot read missing.gw"),
+        ("info --url ftp://x", 2, "URL"),
+        ("run abs x=1 x=2", 3, "twice"),
+        ("run maximun x=1", 3, "did you mean 'maximum'"),
+        ("run abs gard x=1", 3, "[unknown_mode]"),
+        ("ops maximun", 3, "did you mean 'maximum'"),
+        ("run add x=x.npy y=[1,2]", 3, "[shape_mismatch]"),
+        ("eval x+\x1b[31m x=1", 3, "[invalid_program]"),
+    ],
+)
+def test_failures_take_one_line(gradwire, line, status, words):
+    ran = gradwire(line)
+    assert (ran.status, ran.out) == (status, "")
+    assert ran.err.startswith("gradwire: ")
+    assert ran.err.removesuffix("\n").isprintable()
+    assert words in ran.err
+
+
+def test_an_unreachable_server(gradwire):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        ran = gradwire(f"info --url 127.0.0.1:{closed.getsockname()[1]}")
+    assert ran.status == 4
+    assert "cannot reach" in ran.err
+
+
+def test_a_large_transfer_shows_progress_only_on_a_terminal(gradwire, server, monkeypatch):
+    np.save("large.npy", np.ones(1_100_000))
+    line = f"run negative large.npy --url {server.url}"
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+    assert gradwire(line).err == ""
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    shown = gradwire(line).err
+    assert "upload" in shown
+    assert "download" in shown
