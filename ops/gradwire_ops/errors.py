@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import ClassVar
+from typing import ClassVar, Self
 
 _LONGEST_QUOTE = 80
 _MOST_LISTED = 12
@@ -20,6 +20,10 @@ class RefusalError(Exception):
 
     def __str__(self) -> str:
         return self.detail
+
+    def at(self, origin: str) -> Self:
+        """The same refusal, located in a program. An empty `origin` changes nothing."""
+        return type(self)(f"{origin}: {self.detail}", "program") if origin else self
 
 
 class UnknownOpError(RefusalError):

@@ -54,6 +54,10 @@ class DeviceArray(ABC):
     @abstractmethod
     def to_host(self) -> Array: ...
 
+    @abstractmethod
+    def __getitem__(self, first_rows: slice) -> "DeviceArray":
+        """Only `[:n]`, which trims a sparse result's values to its real number of entries."""
+
 
 def checked_shape(shape: object) -> Shape:
     """`shape` as a tuple, if it is a list of extents within the limits."""

@@ -1,0 +1,123 @@
+"""Runs a fused plan on the CPU."""
+
+from collections.abc import Collection, Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.cpu import blas
+from gradwire_ops.backends.cpu.jit import Compiled, Target, host_target
+from gradwire_ops.backends.cpu.launch import ChunkedLaunch
+from gradwire_ops.backends.cpu.render import render
+from gradwire_ops.backends.cpu.segments import SegmentRoutine
+from gradwire_ops.backends.cpu.workers import Workers
+from gradwire_ops.backends.reference import evaluate
+from gradwire_ops.caching import BoundedCache
+from gradwire_ops.graph.indexing import EXPAND_RUNS, SCATTER_SUM, SEGMENT_SUM, expand_runs
+from gradwire_ops.graph.matmul import MATMUL
+from gradwire_ops.graph.node import Node
+from gradwire_ops.plan.fusion import fuse, prefer_fusable
+from gradwire_ops.plan.kernel import Kernel, Launch, LibraryCall, Plan
+from gradwire_ops.plan.lifetimes import Usage, library_scratch, lifetimes
+from gradwire_ops.plan.lower import lower
+from gradwire_ops.plan.strided import View
+from gradwire_ops.tensor.dtypes import FLOAT32, FLOAT64, OPAQUE
+
+_KERNEL_CACHE_BYTES = 48 * 2**20
+_BY_RUNS = (EXPAND_RUNS, SEGMENT_SUM)
+
+
+class CpuEngine:
+    """`target` is this processor unless given."""
+
+    def __init__(self, workers: Workers, target: Target | None = None) -> None:
+        self.workers = workers
+        self.kernels: BoundedCache[Compiled] = BoundedCache(_KERNEL_CACHE_BYTES)
+        self._target = target
+
+    def load(self, roots: Sequence[Node]) -> "CpuExecutable":
+        outputs = lower(roots, _rewrite)
+        return CpuExecutable(self, fuse(outputs, scatters_fuse=True), len(outputs[0].graph))
+
+    def compiled(self, source: Kernel | SegmentRoutine) -> Compiled:
+        found = self.kernels.get(source)
+        if found is None:
+            target = self._target or host_target()
+            text = render(source, target) if isinstance(source, Kernel) else source.render(target)
+            found = Compiled(text, target)
+            self.kernels.put(source, found, found.nbytes)
+        return found
+
+
+class CpuExecutable:
+    def __init__(self, engine: CpuEngine, plan: Plan, nodes: int) -> None:
+        self.inputs, self.nodes = plan.inputs, 2 * nodes
+        self._engine, self._outputs = engine, plan.outputs
+        self._constants = plan.constants
+        steps = [ChunkedLaunch(step) if isinstance(step, Launch) else step for step in plan.steps]
+        calls = [s for s in steps if isinstance(s, LibraryCall) and s.node.op not in _BY_RUNS]
+        self.aligned_inputs = {buffer for call in calls for buffer in call.reads}
+        usages = [
+            Usage(step.reads, {node: node.nbytes for node in step.writes}, self._scratch(ready))
+            for step, ready in zip(plan.steps, steps, strict=True)
+        ]
+        releases, self.peak_bytes = lifetimes(usages, {view.buffer for view in plan.outputs})
+        self._steps = list(zip(steps, releases, strict=True))
+
+    def run(
+        self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
+    ) -> list[Any]:
+        engine, buffers = self._engine, {**self._constants, **inputs}
+        with np.errstate(all="ignore"):
+            for step, released in self._steps:
+                context.stop.check()
+                if isinstance(step, ChunkedLaunch):
+                    step.run(engine.compiled(step.kernel), buffers, context, engine.workers)
+                else:
+                    buffers[step.node] = self._call(step, buffers, context)
+                for node in released:
+                    del buffers[node]
+        context.stop.check()
+        return [_array(view, buffers) for view in self._outputs]
+
+    def _call(self, call: LibraryCall, buffers: Mapping[Node, Any], context: RunContext) -> Any:
+        node, engine = call.node, self._engine
+        operands = [_array(view, buffers) for view in call.operands]
+        if node.op is MATMUL:
+            return blas.multiply(node, operands[0], operands[1], context, engine.workers)
+        if node.op in _BY_RUNS:
+            routine = SegmentRoutine.of(node)
+            return routine.run(engine.compiled(routine), node, operands, context, engine.workers)
+        result = evaluate(np, node, *operands)
+        return result if node.dtype == OPAQUE else np.asarray(result, order="C")
+
+    def _scratch(self, step: ChunkedLaunch | LibraryCall) -> int:
+        if isinstance(step, ChunkedLaunch):
+            return step.scratch
+        if step.node.op is MATMUL:
+            return blas.scratch_bytes(step.node, self._engine.workers)
+        return 0 if step.node.op in _BY_RUNS else library_scratch(step.node)
+
+
+def _rewrite(node: Node) -> Node | None:
+    """The routine for runs sums plain floats; a kernel that scatters does the rest."""
+    if node.op is SEGMENT_SUM and (
+        prod(node.shape[1:]) > 1 or node.dtype not in (FLOAT32, FLOAT64)
+    ):
+        values, offsets = node.inputs
+        ids = expand_runs(offsets, values.shape[0])
+        return node.graph.node(SCATTER_SUM, (values, ids), (), node.dtype, node.shape)
+    return prefer_fusable(node)
+
+
+def _array(view: View, buffers: Mapping[Node, Any]) -> Any:
+    base = buffers[view.buffer]
+    if view.buffer.dtype == OPAQUE:
+        return base
+    rest = base.reshape(-1)[view.offset :]
+    if view.is_contiguous:
+        return rest[: prod(view.shape)].reshape(view.shape)
+    strides = [stride * base.itemsize for stride in view.strides]
+    return np.lib.stride_tricks.as_strided(rest, view.shape, strides, writeable=False)

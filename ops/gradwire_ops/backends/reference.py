@@ -1,0 +1,92 @@
+"""The reference engine: the graph, op by op, on NumPy. It is the fallback and the yardstick."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.errors import RefusalError
+from gradwire_ops.graph.leaves import CONSTANT, INPUT, QUANTITY
+from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.primitive import Form
+from gradwire_ops.graph.views import PAD, TRANSPOSE
+from gradwire_ops.plan.lifetimes import Lifetimes, Usage, library_scratch, lifetimes
+from gradwire_ops.plan.lower import lower
+from gradwire_ops.plan.strided import is_regrouping
+from gradwire_ops.tensor.dtypes import OPAQUE
+
+
+class ReferenceEngine:
+    def load(self, roots: Sequence[Node]) -> "ReferenceExecutable":
+        return ReferenceExecutable(lower(roots))
+
+
+class ReferenceExecutable:
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        order = ancestors(outputs)
+        self.inputs = tuple(node for node in order if node.op is INPUT)
+        # NumPy sums an unaligned array in other blocks, which changes the last bits.
+        reorders = any(
+            node.op.form not in (Form.LEAF, Form.ELEMENTWISE, Form.VIEW) for node in order
+        )
+        self.aligned_inputs = set(self.inputs if reorders else ())
+        self.nodes = len(outputs[0].graph)
+        self._outputs = outputs
+        self._constants = {
+            node: evaluate(np, node) for node in order if node.op in (CONSTANT, QUANTITY)
+        }
+        steps = [node for node in order if node.op is not INPUT and node not in self._constants]
+        releases, self.peak_bytes = op_by_op_lifetimes(steps, outputs)
+        self._steps = list(zip(steps, releases, strict=True))
+
+    def run(
+        self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
+    ) -> list[Any]:
+        values = {**self._constants, **inputs}
+        stop = context.stop
+        with np.errstate(all="ignore"):
+            for node, released in self._steps:
+                stop.check()
+                values[node] = evaluate(np, node, *[values[source] for source in node.inputs])
+                for finished in released:
+                    del values[finished]
+        return [
+            values[node] if node.dtype == OPAQUE else np.asarray(values[node], order="C")
+            for node in self._outputs
+        ]
+
+
+def evaluate(xp: Any, node: Node, *operands: Any) -> Any:
+    """One library call. A refusal, such as of an index, gets its place in the program."""
+    assert node.op.evaluate is not None
+    try:
+        return node.op.evaluate(xp, node, *operands)
+    except RefusalError as error:
+        raise error.at(node.origin) from None
+
+
+def op_by_op_lifetimes(steps: Sequence[Node], outputs: Sequence[Node]) -> Lifetimes:
+    """A view is free but keeps its base alive. An output may need a contiguous copy."""
+    bases: dict[Node, tuple[Node, ...]] = {}
+    usages = []
+    for node in steps:
+        is_view = node.op.form is Form.VIEW and node.op is not PAD
+        if is_view:
+            source = node.inputs[0]
+            behind = bases.get(source, ())
+            bases[node] = (*behind, source) if _allocates(source) else behind
+        reads = [*node.inputs, *(base for source in node.inputs for base in bases.get(source, ()))]
+        size = node.nbytes if _allocates(node) else 0
+        usages.append(Usage(reads, {node: size}, library_scratch(node)))
+    kept = {*outputs, *(base for node in outputs for base in bases.get(node, ()))}
+    releases, peak = lifetimes(usages, kept)
+    transposes = any(node.op is TRANSPOSE for node in steps)
+    copied = [n for n in outputs if n.op is not INPUT and (transposes or not _allocates(n))]
+    return Lifetimes(releases, peak + sum(node.nbytes for node in copied))
+
+
+def _allocates(node: Node) -> bool:
+    if node.op.form is Form.VIEW:
+        return node.op is PAD or is_regrouping(node)
+    return node.op not in (INPUT, CONSTANT, QUANTITY)

@@ -1,0 +1,53 @@
+"""A thread-safe cache that is bounded by the memory its entries are estimated to hold."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from threading import Lock
+from typing import Generic, TypeVar
+
+V = TypeVar("V")
+
+
+@dataclass(frozen=True)
+class CacheStats:
+    hits: int
+    misses: int
+    entries: int
+    nbytes: int
+
+
+class BoundedCache(Generic[V]):
+    """Drops the least recently used entries first."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self._entries: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()
+        self._lock = Lock()
+        self._nbytes = self._hits = self._misses = 0
+
+    def get(self, key: Hashable, count_miss: bool = True) -> V | None:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                self._misses += count_miss
+                return None
+            self._entries.move_to_end(key)
+            self._hits += 1
+            return entry[0]
+
+    def put(self, key: Hashable, value: V, nbytes: int) -> V:
+        """Returns `value`, which is not kept if it alone exceeds the bound."""
+        dropped = []  # Freed once the lock is released: a finalizer may be slow.
+        with self._lock:
+            if nbytes <= self.max_bytes and key not in self._entries:
+                self._entries[key] = value, nbytes
+                self._nbytes += nbytes
+                while self._nbytes > self.max_bytes:
+                    dropped.append(self._entries.popitem(last=False)[1])
+                    self._nbytes -= dropped[-1][1]
+        return value
+
+    def stats(self) -> CacheStats:
+        with self._lock:
+            return CacheStats(self._hits, self._misses, len(self._entries), self._nbytes)

@@ -1,0 +1,48 @@
+"""Small pieces of floating-point care that several families share."""
+
+import math
+
+import numpy as np
+
+from gradwire_ops.graph.arithmetic import apply, equal, instruction, where
+from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.primitive import Elementwise, Rule
+from gradwire_ops.tensor.dtypes import FLOAT64, component, working
+
+_LIBM_COST = 16
+
+
+def libm(name: str, *rules: Rule | None) -> Elementwise:
+    """An instruction that the C library, and NumPy, compute under this name."""
+    return instruction(name, *rules, cost=_LIBM_COST, libm=True)
+
+
+def by_precision(x: Node, single: float, double: float) -> float:
+    return double if component(x.dtype) == FLOAT64 else single
+
+
+def is_infinite(x: Node) -> Node:
+    return equal(abs(x), math.inf)
+
+
+def is_finite(x: Node) -> Node:
+    return abs(x) < math.inf
+
+
+def bounded(x: Node) -> Node:
+    """`x` with infinities made finite, so that `x` times something that decays has its limit."""
+    return apply(_BOUNDED, x)
+
+
+def floor(x: Node) -> Node:
+    return apply(FLOOR, x)
+
+
+def _bound(node: Node) -> Node:
+    (x,) = node.inputs
+    largest = float(np.finfo(working(x.dtype)).max)
+    return where(x > largest, largest, where(x < -largest, -largest, x))
+
+
+FLOOR = instruction("floor")
+_BOUNDED = Elementwise("bounded", expand=_bound, rules=(lambda t, *_: t,))

@@ -1,0 +1,49 @@
+"""Every op, by name."""
+
+from gradwire_ops.catalog import (
+    activations,
+    arithmetic,
+    comparisons,
+    conversions,
+    einsum,
+    exponentials,
+    indexing,
+    linalg,
+    powers,
+    reductions,
+    selection,
+    shapes,
+    softmax,
+    statistics,
+    trigonometry,
+)
+from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.errors import UnknownOpError, unknown_name
+
+_MODULES = (
+    arithmetic,
+    powers,
+    selection,
+    comparisons,
+    conversions,
+    exponentials,
+    trigonometry,
+    activations,
+    softmax,
+    reductions,
+    statistics,
+    shapes,
+    indexing,
+    linalg,
+    einsum,
+)
+
+OPS: dict[str, Op] = {op.name: op for module in _MODULES for op in module.family.ops}
+OPS_AND_ALIASES: dict[str, Op] = OPS | {alias: op for op in OPS.values() for alias in op.aliases}
+
+
+def find_op(name: str) -> Op:
+    op = OPS_AND_ALIASES.get(name)
+    if op is None:
+        raise UnknownOpError(unknown_name("op", name, OPS_AND_ALIASES))
+    return op

@@ -1,0 +1,1 @@
+"""Nodes, the kinds of primitive, and differentiation from one graph to another."""

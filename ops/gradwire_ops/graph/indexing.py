@@ -1,0 +1,117 @@
+"""Gathers, and the sums that are their transposes. Indexing and sparse ops both rest on them.
+
+Rows are named by a 1-D integer node, `ids`, in which -1 names no row.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gradwire_ops.errors import ShapeMismatchError
+from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.primitive import Form, Linear, Primitive
+from gradwire_ops.tensor.dense import Array
+from gradwire_ops.tensor.dtypes import BOOL, INT32, INT64, widest
+
+
+def gather(table: Node, ids: Node) -> Node:
+    """Row `ids[i]` of `table` for each i, or zeros."""
+    return table.graph.node(GATHER, (table, ids), (), table.dtype, (*ids.shape, *table.shape[1:]))
+
+
+def scatter_sum(values: Node, ids: Node, rows: int) -> Node:
+    """A table of `rows` rows, to whose row `ids[i]` each `values[i]` is added."""
+    shape = (rows, *values.shape[1:])
+    if ids.op is EXPAND_RUNS:
+        return values.graph.node(SEGMENT_SUM, (values, *ids.inputs), (), values.dtype, shape)
+    return values.graph.node(SCATTER_SUM, (values, ids), (), values.dtype, shape)
+
+
+def expand_runs(offsets: Node, length: int) -> Node:
+    """The ids that are r from `offsets[r]` up to `offsets[r + 1]`, and -1 after the last run."""
+    dtype = INT32 if offsets.size < 2**31 else INT64
+    return offsets.graph.node(EXPAND_RUNS, (offsets,), (), dtype, (length,))
+
+
+def checked_indices(indices: Node, extent: int, axis: int) -> Node:
+    """A user's indices, counted from the start. Running it refuses one that is out of range."""
+    if indices.size and not extent:
+        raise ShapeMismatchError(f"every index is out of range: axis {axis} has extent 0")
+    return indices.graph.node(CHECK_INDICES, (indices,), (extent, axis), INT64, indices.shape)
+
+
+def _evaluate_gather(xp: Any, node: Node, table: Any, ids: Any) -> Any:
+    rows = xp.take(table, ids, axis=0)
+    rows[ids < 0] = 0
+    return rows
+
+
+def _scatter(values: Array, ids: Array, node: Node) -> Array:
+    # One row too many, which the id -1 names.
+    rows = node.shape[0]
+    table = np.zeros((rows + 1, *node.shape[1:]), widest(node.dtype))
+    (np.logical_or if node.dtype == BOOL else np.add).at(table, ids, values.astype(table.dtype))
+    return table[:rows].astype(node.dtype, copy=False)
+
+
+def _expand(offsets: Array, length: int) -> Array:
+    runs = len(offsets) - 1
+    ids = np.arange(runs + 1, dtype=INT32 if runs < 2**31 - 1 else INT64)
+    ids[runs] = -1
+    return np.repeat(ids, np.diff(offsets, append=length))
+
+
+def _evaluate_check(xp: Any, node: Node, indices: Any) -> Any:
+    extent, axis = node.attrs
+    lowest, highest = int(indices.min()), int(indices.max())
+    if lowest < -extent or highest >= extent:
+        raise ShapeMismatchError(
+            f"index {highest if highest >= extent else lowest} is out of range for axis {axis} "
+            f"of extent {extent}: it must be from {-extent} to {extent - 1}"
+        )
+    wide = xp.asarray(indices, INT64)
+    return xp.where(wide < 0, wide + extent, wide) if lowest < 0 else wide
+
+
+def _scatter_scratch(node: Node) -> int:
+    values = node.inputs[0]
+    return (node.size + values.size) * widest(node.dtype).itemsize + 12 * values.shape[0]
+
+
+GATHER = Linear(
+    "gather",
+    form=Form.GATHER,
+    evaluate=_evaluate_gather,
+    scratch=lambda node: 9 * node.shape[0] + node.inputs[0].nbytes,
+    transposes=(
+        lambda node, g: scatter_sum(g, node.inputs[1], rows=node.inputs[0].shape[0]),
+        None,
+    ),
+    drops=True,
+)
+# The next three are evaluated with NumPy; each backend brings routines of its own for them.
+SCATTER_SUM = Linear(
+    "scatter_sum",
+    evaluate=lambda xp, node, values, ids: _scatter(values, ids, node),
+    scratch=_scatter_scratch,
+    transposes=(lambda node, g: gather(g, node.inputs[1]), None),
+    fills=True,
+)
+SEGMENT_SUM = Linear(
+    "segment_sum",
+    evaluate=lambda xp, node, values, runs: _scatter(values, _expand(runs, len(values)), node),
+    scratch=_scatter_scratch,
+    transposes=(
+        lambda node, g: gather(g, expand_runs(node.inputs[1], node.inputs[0].shape[0])),
+        None,
+    ),
+    fills=True,
+)
+EXPAND_RUNS = Primitive(
+    "expand_runs",
+    evaluate=lambda xp, node, offsets: _expand(offsets, node.size),
+    scratch=lambda node: 32 * node.inputs[0].size,
+)
+CHECK_INDICES = Primitive(
+    "check_indices", evaluate=_evaluate_check, scratch=lambda node: 17 * node.size
+)

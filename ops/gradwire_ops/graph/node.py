@@ -1,0 +1,154 @@
+"""Interned, immutable graph nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable
+from math import prod
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from gradwire_ops.errors import InvalidProgramError, OverBudgetError, ShapeMismatchError
+from gradwire_ops.tensor.dense import Shape, is_addressable
+from gradwire_ops.tensor.dtypes import DType
+
+if TYPE_CHECKING:
+    from gradwire_ops.graph.primitive import Primitive
+
+MAX_NODES = 50_000
+# Interning lets a program repeat work without adding nodes, so steps are counted as well.
+_STEPS_PER_NODE = 8
+# Ops add axes of their own for a while; NumPy allows 64.
+_MAX_INNER_RANK = 48
+
+# Filled by `arithmetic`, which needs `Node` to exist first.
+OPERATORS: dict[str, Callable[..., Node]] = {}
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[[Node, Term], Node]:
+    if swapped:
+        return lambda node, other: OPERATORS[name](other, node)
+    return lambda node, other: OPERATORS[name](node, other)
+
+
+class Node:
+    """One value in a graph. `index` grows from inputs to outputs, so it is a topological order.
+
+    Operators broadcast but never promote. `==` stays identity: use `arithmetic.equal`.
+    """
+
+    __slots__ = ("attrs", "dtype", "graph", "index", "inputs", "op", "origin", "shape")
+
+    def __init__(
+        self,
+        graph: Graph,
+        op: Primitive,
+        inputs: tuple[Node, ...],
+        attrs: tuple[Any, ...],
+        dtype: DType,
+        shape: Shape,
+    ) -> None:
+        self.graph = graph
+        self.op = op
+        self.inputs = inputs
+        self.attrs = attrs
+        self.dtype = dtype
+        self.shape = shape
+        self.index = len(graph)
+        self.origin = graph.origin
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"<%{self.index} {self.op.name} {self.dtype}{list(self.shape)}>"
+
+    def __neg__(self) -> Node:
+        return OPERATORS["negative"](self)
+
+    def __invert__(self) -> Node:
+        return OPERATORS["not"](self)
+
+    def __abs__(self) -> Node:
+        return OPERATORS["abs"](self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+
+
+Term: TypeAlias = Node | float
+
+
+class Graph:
+    """Makes nodes, and gives back the existing one when the same is asked for again."""
+
+    def __init__(self, max_nodes: int = MAX_NODES) -> None:
+        self._nodes: dict[tuple[Any, ...], Node] = {}
+        self.origin = ""  # The place in a program that new nodes come from.
+        self._max_nodes = max_nodes
+        self._steps_left = _STEPS_PER_NODE * max_nodes
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def node(
+        self,
+        op: Primitive,
+        inputs: tuple[Node, ...],
+        attrs: tuple[Any, ...],
+        dtype: DType,
+        shape: Shape,
+    ) -> Node:
+        self.spend(1)
+        key = (op, inputs, attrs, dtype, shape)
+        found = self._nodes.get(key)
+        if found is None:
+            if not inputs or shape != inputs[0].shape:
+                _check_shape(shape)
+            found = self._nodes[key] = Node(self, op, inputs, attrs, dtype, shape)
+        return found
+
+    def spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0 or len(self._nodes) >= self._max_nodes:
+            raise InvalidProgramError(
+                f"the graph grows past the limit of {self._max_nodes:,} nodes; "
+                "each nested grad multiplies its size, so use fewer, or a shorter program"
+            )
+
+
+def _check_shape(shape: Shape) -> None:
+    if len(shape) > _MAX_INNER_RANK:
+        raise ShapeMismatchError(f"an intermediate result would have rank {len(shape)}")
+    if not is_addressable(shape):
+        raise OverBudgetError(f"a tensor of shape {list(shape)} could never fit in memory")
+
+
+def ancestors(roots: Iterable[Node], since: int = 0, stop_at: Container[Node] = ()) -> list[Node]:
+    """`roots` and all they depend on, inputs first.
+
+    Nodes older than index `since` are left out; those in `stop_at` are listed but not entered.
+    """
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if node in stop_at:
+            continue
+        for source in node.inputs:
+            if source.index >= since and source not in seen:
+                seen.add(source)
+                pending.append(source)
+    return sorted(seen, key=lambda node: node.index)

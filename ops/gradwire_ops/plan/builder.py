@@ -1,0 +1,185 @@
+"""Builds one kernel from the stored nodes that share its loop."""
+
+from collections.abc import Generator, Sequence
+from math import prod
+from typing import NamedTuple
+
+from gradwire_ops.graph.indexing import SCATTER_SUM
+from gradwire_ops.graph.leaves import CONSTANT, IOTA, constant_value
+from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.primitive import Form
+from gradwire_ops.graph.views import PAD
+from gradwire_ops.plan.kernel import Access, Launch, Sink
+from gradwire_ops.plan.loops import simplified_launch
+from gradwire_ops.plan.scalars import Code, Parts
+from gradwire_ops.plan.storage import WORTH_STORING, Storage, own_cost
+from gradwire_ops.plan.strided import (
+    ZERO,
+    Coordinate,
+    IndexMap,
+    View,
+    identity_map,
+    source_map,
+    whole,
+)
+from gradwire_ops.tensor.dense import Shape
+from gradwire_ops.tensor.dtypes import BOOL, COMPLEXES, INT64, DType, component
+
+
+class _Point(NamedTuple):
+    """A node, where it is read, and the instruction that says whether that is within bounds."""
+
+    node: Node
+    index_map: IndexMap
+    guard: int | None = None
+
+
+def is_accumulated(node: Node) -> bool:
+    return node.op.form is Form.REDUCTION or node.op is SCATTER_SUM
+
+
+def loop_shape(root: Node) -> Shape:
+    return root.inputs[0].shape if is_accumulated(root) else root.shape
+
+
+class KernelBuilder:
+    """`costly` is shared by a plan's builders: which earlier one computed each costly node.
+
+    When a later kernel needs such a node, the earlier one is given a store for it.
+    """
+
+    def __init__(
+        self, roots: Sequence[Node], storage: Storage, costly: dict[Node, "KernelBuilder"]
+    ) -> None:
+        self._shape = loop_shape(roots[0])
+        self._own = identity_map(self._shape)
+        self._storage, self._costly = storage, costly
+        self._computed_here = {root for root in roots if not is_accumulated(root)}
+        self._code = Code()
+        self._accesses: dict[tuple[DType, Access], int] = {}
+        self._sinks: dict[Node, list[Sink]] = {}
+        self._values: dict[_Point, Parts] = {}
+        self._cost = 0
+        for root in roots:
+            (self._accumulate if is_accumulated(root) else self.store)(root)
+
+    def store(self, node: Node) -> None:
+        if node not in self._sinks:
+            pairs = zip(self._slots(whole(node)), self._evaluate(node), strict=True)
+            self._sinks[node] = [Sink(slot, value) for slot, value in pairs]
+
+    def launch(self) -> Launch:
+        sinks = [sink for group in self._sinks.values() for sink in group]
+        accesses = list(self._accesses)
+        return simplified_launch(self._shape, accesses, self._code.instructions, sinks, self._cost)
+
+    def _accumulate(self, root: Node) -> None:
+        values = self._evaluate(root.inputs[0])
+        if root.op is SCATTER_SUM:
+            combine, axes = "sum", (0,)
+            row = self._row_id(self._evaluate(root.inputs[1], self._own[:1]))
+            stride = prod(root.shape[1:])
+        else:
+            combine, axes, row, stride = root.op.name, root.attrs, None, 0
+        index_map = tuple(ZERO if axis in axes else at for axis, at in enumerate(self._own))
+        slots = self._slots(whole(root).through(index_map, self._shape), stride)
+        pairs = zip(slots, values, strict=True)
+        self._sinks[root] = [Sink(slot, value, combine, axes, row) for slot, value in pairs]
+
+    def _evaluate(self, node: Node, index_map: IndexMap | None = None) -> Parts:
+        """Drives `_compute`'s generators from a list, so that depth costs no recursion."""
+        goal = _Point(node, self._own if index_map is None else index_map)
+        pending = [] if goal in self._values else [(goal, self._compute(goal))]
+        answer: Parts | None = None
+        while pending:
+            point, steps = pending[-1]
+            try:
+                needed = next(steps) if answer is None else steps.send(answer)
+            except StopIteration as finished:
+                answer = self._values[point] = finished.value
+                pending.pop()
+                continue
+            answer = self._values.get(needed)
+            if answer is None:
+                pending.append((needed, self._compute(needed)))
+        return self._values[goal]
+
+    def _compute(self, point: _Point) -> Generator[_Point, Parts, Parts]:
+        node, index_map, guard = point
+        in_step = guard is None and index_map == self._own and node.shape == self._shape
+        if not (in_step and node in self._computed_here):
+            if node in self._storage.views:
+                return self._load(self._storage.views[node], index_map, guard)
+            if in_step and self._storage.costs[node] > WORTH_STORING:
+                earlier = self._costly.setdefault(node, self)
+                if earlier is not self:
+                    earlier.store(node)
+                    return self._load(whole(node), index_map, guard)
+        self._cost += own_cost(node)
+        if node.op is CONSTANT:
+            return self._code.constant(constant_value(node), node.dtype)
+        if node.op is IOTA:
+            return (self._code.emit("position", INT64, subject=self._position(index_map[0])),)
+        if not node.inputs:
+            scalar = node.graph.node(node.op, (), node.attrs, node.dtype, ())
+            return self._load(whole(scalar), (), None)
+        if node.op is PAD:
+            inside = self._inside(node, index_map)
+            within = _Point(
+                node.inputs[0], source_map(node, index_map), self._code.both(guard, inside)
+            )
+            return self._code.where(inside, (yield within), self._code.constant(0, node.dtype))
+        if node.op.form is Form.VIEW:
+            return (yield _Point(node.inputs[0], source_map(node, index_map), guard))
+        if node.op.form is Form.GATHER:
+            ids = yield _Point(node.inputs[1], index_map[:1], guard)
+            return self._load_rows(self._storage.views[node.inputs[0]], ids, index_map, guard)
+        operands = []
+        for source in node.inputs:
+            operands.append((yield _Point(source, index_map, guard)))
+        return self._code.elementwise(node, operands)
+
+    def _load(self, view: View, index_map: IndexMap, guard: int | None) -> Parts:
+        dtype, guards = component(view.buffer.dtype), () if guard is None else (guard,)
+        slots = self._slots(view.through(index_map, self._shape))
+        return tuple(self._code.emit("load", dtype, *guards, subject=slot) for slot in slots)
+
+    def _load_rows(self, table: View, ids: Parts, index_map: IndexMap, guard: int | None) -> Parts:
+        row = self._row_id(ids)
+        named = self._code.emit("less_equal", BOOL, *self._code.constant(0, INT64), row)
+        args = self._code.both(guard, named), row
+        slots = self._slots(table.through((ZERO, *index_map[1:]), self._shape), table.strides[0])
+        dtype = component(table.buffer.dtype)
+        return tuple(self._code.emit("load_row", dtype, *args, subject=slot) for slot in slots)
+
+    def _row_id(self, ids: Parts) -> int:
+        wide = self._code.instructions[ids[0]].dtype == INT64
+        return ids[0] if wide else self._code.emit("cast", INT64, ids[0])
+
+    def _inside(self, pad: Node, index_map: IndexMap) -> int:
+        inside = None
+        sizes = zip(pad.attrs, pad.inputs[0].shape, pad.shape, strict=True)
+        for at, (before, extent, padded) in zip(index_map, sizes, strict=True):
+            if extent != padded:
+                slot = self._position(at._replace(offset=at.offset - before), limit=extent)
+                inside = self._code.both(inside, self._code.emit("inside", BOOL, subject=slot))
+        assert inside is not None
+        return inside
+
+    def _position(self, at: Coordinate, limit: int = 0) -> int:
+        strides = tuple(at.step if axis == at.axis else 0 for axis in range(len(self._shape)))
+        return self._slot(INT64, Access(None, at.offset, strides, limit))
+
+    def _slots(self, view: View, row_stride: int = 0) -> list[int]:
+        parts = 2 if view.buffer.dtype in COMPLEXES else 1
+        strides = tuple(parts * stride for stride in view.strides)
+        return [
+            self._slot(
+                component(view.buffer.dtype),
+                Access(view.buffer, parts * view.offset + part, strides, parts * row_stride),
+            )
+            for part in range(parts)
+        ]
+
+    def _slot(self, dtype: DType, access: Access) -> int:
+        return self._accesses.setdefault((dtype, access), len(self._accesses))

@@ -1,0 +1,135 @@
+"""The form of a generated kernel, and of a plan. Both renderers read this and nothing else.
+
+A kernel is a loop nest over `rank` axes, whose body is straight-line code on real scalars, and
+whose results are each stored, reduced or scattered. It holds no sizes: a `Launch` supplies them.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, TypeAlias
+
+from gradwire_ops.graph.node import Node
+from gradwire_ops.plan.strided import View
+from gradwire_ops.tensor.dense import Array, Shape
+from gradwire_ops.tensor.dtypes import DType
+
+
+class Stride(Enum):
+    """How an access moves along the innermost axis."""
+
+    ZERO = 0
+    ONE = 1
+    OTHER = 2
+
+
+class Slot(NamedTuple):
+    """The compiled-in half of an `Access`."""
+
+    dtype: DType
+    inner: Stride
+
+
+class Access(NamedTuple):
+    """The position `offset + sum(strides[d] * index[d])`, in elements of its slot's dtype.
+
+    A complex buffer is addressed as twice as many reals. With no buffer the position is itself
+    the value. `extra` is the limit for `inside`, or the stride by which a row id is multiplied.
+    """
+
+    buffer: Node | None
+    offset: int
+    strides: tuple[int, ...]
+    extra: int = 0
+
+
+class Instruction(NamedTuple):
+    """`args` are earlier instructions. `op` is an `Elementwise` instruction's name, or:
+
+    constant   `subject` holds the value's bytes
+    position   the int64 position of slot `subject`
+    inside     whether 0 <= the position of slot `subject` < its `extra`
+    load       from slot `subject`; with an argument, only where that is true, and else 0
+    load_row   as `load`, given a condition and then an int64 row id that is added times `extra`
+
+    Half types appear only in `constant`, `load`, `load_row`, `where` and `cast` (with float32).
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    subject: Any = None
+
+
+class Sink(NamedTuple):
+    """Where the result of instruction `value` goes.
+
+    With no `combine` it is stored. Otherwise its `sum`, `max` or `min` over the loop axes `axes`
+    is: floats add in float64, NaN wins a max or min, and the sum of bools is `any`.
+    With `row`, an int64 instruction, it is summed into that row, and -1 is no row.
+    """
+
+    slot: int
+    value: int
+    combine: str | None = None
+    axes: tuple[int, ...] = ()
+    row: int | None = None
+
+
+class Kernel(NamedTuple):
+    rank: int
+    slots: tuple[Slot, ...]
+    code: tuple[Instruction, ...]
+    sinks: tuple[Sink, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`accesses` follow the kernel's slots. `cost` is roughly the additions in one iteration."""
+
+    kernel: Kernel
+    extents: Shape
+    accesses: tuple[Access, ...]
+    cost: int
+
+    @property
+    def writes(self) -> list[Node]:
+        buffers = (self.accesses[sink.slot].buffer for sink in self.kernel.sinks)
+        return [buffer for buffer in dict.fromkeys(buffers) if buffer is not None]
+
+    @property
+    def reads(self) -> list[Node]:
+        buffers = dict.fromkeys(access.buffer for access in self.accesses)
+        writes = set(self.writes)
+        return [buffer for buffer in buffers if buffer is not None and buffer not in writes]
+
+
+@dataclass(frozen=True)
+class LibraryCall:
+    """`node.op.evaluate`, or a backend's equal. Operands are contiguous, but for matmul's."""
+
+    node: Node
+    operands: tuple[View, ...]
+
+    @property
+    def writes(self) -> list[Node]:
+        return [self.node]
+
+    @property
+    def reads(self) -> list[Node]:
+        return [operand.buffer for operand in self.operands]
+
+
+Step: TypeAlias = Launch | LibraryCall
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Buffers that no step writes are `inputs`, or `constants`, which are 0-d or empty.
+
+    No loop is empty, and outputs are contiguous.
+    """
+
+    steps: tuple[Step, ...]
+    inputs: tuple[Node, ...]
+    constants: dict[Node, Array]
+    outputs: tuple[View, ...]

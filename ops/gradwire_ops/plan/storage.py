@@ -1,0 +1,161 @@
+"""Decides which nodes get a buffer. All others are computed inside the kernels that use them.
+
+A node is stored if it is an input, an output, a reduction, or the operand or result of a library
+call; if a reshape regroups it or a gather reads it; or if recomputing it would cost too much.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gradwire_ops.graph.indexing import SCATTER_SUM
+from gradwire_ops.graph.leaves import INPUT, QUANTITY
+from gradwire_ops.graph.matmul import MATMUL
+from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.primitive import Elementwise, Form
+from gradwire_ops.graph.views import BROADCAST, PAD, RESHAPE, SLICE
+from gradwire_ops.plan.strided import (
+    View,
+    identity_map,
+    is_regrouping,
+    row_major,
+    source_map,
+    whole,
+)
+from gradwire_ops.tensor.dtypes import COMPLEXES
+
+# Costs, in additions. Writing a value to memory and reading it back is worth about fifty.
+_LOAD_COST = 3
+WORTH_STORING = 48
+_MOST_UNDER_BROADCAST = 24
+_MOST_UNDER_VIEW = 128
+# Compile time grows faster than a kernel's length.
+MOST_IN_A_KERNEL = 1000
+
+
+class Storage:
+    """`views` says where to read a node that is stored, or is a strided part of one that is."""
+
+    def __init__(self, outputs: Sequence[Node], scatters_fuse: bool) -> None:
+        self.order = ancestors(outputs)
+        self.stored: set[Node] = set()
+        self.views: dict[Node, View] = {}
+        self.costs: dict[Node, int] = {}
+        self._scatters_fuse = scatters_fuse
+        for node in self.order:
+            self._store_what_it_needs(node)
+        for node in outputs:
+            self._make_contiguous(node)
+        self._store_costly()
+
+    def is_library(self, node: Node) -> bool:
+        if node.op is SCATTER_SUM:
+            return not self._scatters_fuse
+        if isinstance(node.op, Elementwise) and node.dtype in COMPLEXES:
+            return node.op.from_libm or node.op.name == "sqrt"
+        return node.op.form in (Form.LIBRARY, Form.HOST)
+
+    def _store(self, node: Node) -> None:
+        self.stored.add(node)
+        self.views[node] = whole(node)
+
+    def _store_what_it_needs(self, node: Node) -> None:
+        if not node.size:
+            self.views[node] = whole(node)
+        elif self.is_library(node):
+            for source in node.inputs:
+                (self._make_matrix if node.op is MATMUL else self._make_contiguous)(source)
+            self._store(node)
+        elif node.op in (INPUT, SCATTER_SUM) or node.op.form is Form.REDUCTION:
+            self._store(node)
+        elif node.op is QUANTITY:
+            scalar = node.graph.node(QUANTITY, (), node.attrs, node.dtype, ())
+            self.views[node] = View(scalar, node.shape, 0, (0,) * node.ndim)
+        elif node.op.form is Form.GATHER:
+            self._make_strided(node.inputs[0])
+        elif is_regrouping(node):
+            flat = self._make_contiguous(node.inputs[0])
+            self.views[node] = flat._replace(shape=node.shape, strides=row_major(node.shape))
+        elif _is_strided_view(node) and node.inputs[0] in self.views:
+            self._derive_view(node)
+
+    def _derive_view(self, node: Node) -> None:
+        index_map = source_map(node, identity_map(node.shape))
+        self.views[node] = self.views[node.inputs[0]].through(index_map, node.shape)
+
+    def _make_strided(self, node: Node) -> View:
+        """Stores as little as gives `node` a view."""
+        chain = [node]
+        while chain[-1] not in self.views and _is_strided_view(chain[-1]):
+            if chain[-1].op is SLICE and chain[-1].inputs[0] not in self.views:
+                break
+            chain.append(chain[-1].inputs[0])
+        if chain[-1] not in self.views:
+            self._store(chain[-1])
+        for view in reversed(chain[:-1]):
+            self._derive_view(view)
+        return self.views[node]
+
+    def _make_contiguous(self, node: Node) -> View:
+        if node not in self.views and _only_adds_ones(node):
+            self._make_strided(node)
+        if node not in self.views or not self.views[node].is_contiguous:
+            self._store(node)
+        return self.views[node]
+
+    def _make_matrix(self, node: Node) -> None:
+        if node.op is BROADCAST and node.inputs[0].shape[-2:] != node.shape[-2:]:
+            self._store(node)
+        if not _suits_blas(self._make_strided(node)):
+            self._store(node)
+
+    def _store_costly(self) -> None:
+        """A cone holds the cost of each node that a kernel would compute to get one value."""
+        cones: dict[Node, dict[Node, int]] = {}
+        uses_left = Counter(source for node in self.order for source in node.inputs)
+
+        def cone_of(source: Node) -> dict[Node, int]:
+            return {source: _LOAD_COST} if source in self.views else cones[source]
+
+        for node in self.order:
+            inputs = () if self.is_library(node) else node.inputs
+            if node.op.form is Form.VIEW:
+                limit = _MOST_UNDER_BROADCAST if node.op is BROADCAST else _MOST_UNDER_VIEW
+                if sum(cone_of(inputs[0]).values()) > limit:
+                    self._store(inputs[0])
+                # Under another index map, nothing is shared with other uses of the same nodes.
+                cone = {node: 1 + sum(cone_of(inputs[0]).values())}
+            else:
+                while True:
+                    cone = {node: own_cost(node)}
+                    for source in inputs:
+                        cone.update(cone_of(source))
+                    if sum(cone.values()) <= MOST_IN_A_KERNEL:
+                        break
+                    self._store(max(inputs, key=lambda source: sum(cone_of(source).values())))
+            cones[node] = cone
+            self.costs[node] = sum(cone.values())
+            for source in node.inputs:
+                uses_left[source] -= 1
+                if not uses_left[source]:
+                    del cones[source]
+
+
+def own_cost(node: Node) -> int:
+    if isinstance(node.op, Elementwise):
+        return node.op.cost * (4 if node.dtype in COMPLEXES else 1)
+    return 4 * _LOAD_COST if node.op.form is Form.GATHER else bool(node.inputs)
+
+
+def _is_strided_view(node: Node) -> bool:
+    return node.op.form is Form.VIEW and node.op is not PAD and not is_regrouping(node)
+
+
+def _only_adds_ones(node: Node) -> bool:
+    return node.op is RESHAPE and not is_regrouping(node)
+
+
+def _suits_blas(view: View) -> bool:
+    (rows, columns), (down, across) = view.shape[-2:], view.strides[-2:]
+    by_rows = (columns == 1 or across == 1) and (rows == 1 or down >= columns)
+    by_columns = (rows == 1 or down == 1) and (columns == 1 or across >= rows)
+    return by_rows or by_columns

@@ -1,0 +1,88 @@
+"""Strided views of buffers, and the maps from a loop's indices to a node's."""
+
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.views import BROADCAST, PAD, RESHAPE, SLICE, TRANSPOSE
+from gradwire_ops.tensor.dense import Shape
+
+
+class Coordinate(NamedTuple):
+    """`offset + step * index[axis]`. A step of 0 makes it constant."""
+
+    axis: int
+    offset: int
+    step: int
+
+
+IndexMap: TypeAlias = tuple[Coordinate, ...]
+
+ZERO = Coordinate(0, 0, 0)
+
+
+class View(NamedTuple):
+    """Part of the contiguous buffer that holds the node `buffer`. Units are its elements."""
+
+    buffer: Node
+    shape: Shape
+    offset: int
+    strides: tuple[int, ...]
+
+    @property
+    def is_contiguous(self) -> bool:
+        return 0 in self.shape or all(
+            extent == 1 or stride == dense
+            for extent, stride, dense in zip(
+                self.shape, self.strides, row_major(self.shape), strict=True
+            )
+        )
+
+    def through(self, index_map: IndexMap, shape: Shape) -> "View":
+        """The view that a loop over `shape` sees."""
+        offset, strides = self.offset, [0] * len(shape)
+        for (axis, start, step), stride in zip(index_map, self.strides, strict=True):
+            offset += start * stride
+            if step:
+                strides[axis] += step * stride
+        return View(self.buffer, shape, offset, tuple(strides))
+
+
+def whole(node: Node) -> View:
+    return View(node, node.shape, 0, row_major(node.shape))
+
+
+def row_major(shape: Shape) -> tuple[int, ...]:
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def identity_map(shape: Shape) -> IndexMap:
+    return tuple(ZERO if n == 1 else Coordinate(axis, 0, 1) for axis, n in enumerate(shape))
+
+
+def is_regrouping(node: Node) -> bool:
+    """Whether it is a reshape that splits or merges axes, which no index map can express."""
+    if node.op is not RESHAPE:
+        return False
+    return [n for n in node.shape if n != 1] != [n for n in node.inputs[0].shape if n != 1]
+
+
+def source_map(node: Node, index_map: IndexMap) -> IndexMap:
+    """Where a view node's input is read, given where the node is."""
+    source = node.inputs[0].shape
+    if node.op is TRANSPOSE:
+        return tuple(index_map[node.attrs.index(axis)] for axis in range(node.ndim))
+    if node.op is RESHAPE:
+        long = (at for at, extent in zip(index_map, node.shape, strict=True) if extent != 1)
+        return tuple(ZERO if extent == 1 else next(long) for extent in source)
+    if node.op is SLICE:
+        return tuple(
+            Coordinate(at.axis, span.start + span.step * at.offset, span.step * at.step)
+            for at, span in zip(index_map, node.attrs, strict=True)
+        )
+    assert node.op in (BROADCAST, PAD)
+    shifts = node.attrs or (0,) * node.ndim
+    return tuple(
+        ZERO if extent == 1 else at._replace(offset=at.offset - shift)
+        for at, shift, extent in zip(index_map, shifts, source, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""From a program's source text to a graph."""

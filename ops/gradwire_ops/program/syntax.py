@@ -1,0 +1,83 @@
+"""Source text to a Python syntax tree, within limits. Nothing is ever compiled or executed."""
+
+import ast
+import re
+import textwrap
+import warnings
+from threading import Lock
+
+from gradwire_ops.errors import InvalidProgramError
+
+MAX_BYTES = 64 * 1024
+MAX_BRACKETS = 100
+
+_BRACKET = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|([(\[{])|([)\]}])""")
+_UNREADABLE = re.compile(r"[\0\ud800-\udfff]")
+# Python's parser keeps its recursion depth, and `warnings` its filters, for the whole process.
+_PARSER_LOCK = Lock()
+
+
+def origin(line: int, column: int) -> str:
+    return f"line {line}, column {column}"
+
+
+class Source:
+    """A program's tree, and the way back from its nodes to the text as it was sent."""
+
+    def __init__(self, text: str) -> None:
+        size = len(text.encode(errors="replace"))
+        if size > MAX_BYTES:
+            raise InvalidProgramError(
+                f"the program has {size:,} bytes; the limit is {MAX_BYTES:,}", "program"
+            )
+        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        _check_characters(text)
+        self._indented = text.split("\n")
+        self._lines = textwrap.dedent(text).split("\n")
+        self._encoded = [line.encode() for line in self._lines]
+        self.statements = self._parse()
+
+    def origin(self, node: ast.expr | ast.stmt) -> str:
+        line = self._encoded[node.lineno - 1]
+        ascii_only = len(line) == len(self._lines[node.lineno - 1])
+        # The tree counts columns in bytes.
+        offset = node.col_offset if ascii_only else len(line[: node.col_offset].decode())
+        return self._origin(node.lineno, offset + 1)
+
+    def name(self, node: ast.Name) -> str:
+        """As it was written: the tree holds a normalised form, in which µ has become μ."""
+        return self._encoded[node.lineno - 1][node.col_offset : node.end_col_offset].decode()
+
+    def refuse(self, node: ast.expr | ast.stmt, problem: str) -> InvalidProgramError:
+        return InvalidProgramError(problem).at(self.origin(node))
+
+    def _origin(self, line: int, column: int) -> str:
+        at = min(max(line, 1), len(self._lines)) - 1
+        return origin(line, column + len(self._indented[at]) - len(self._lines[at]))
+
+    def _parse(self) -> list[ast.stmt]:
+        try:
+            with _PARSER_LOCK, warnings.catch_warnings(action="ignore"):
+                return ast.parse("\n".join(self._lines)).body
+        except SyntaxError as error:
+            place = self._origin(error.lineno or 1, max(error.offset or 1, 1))
+            raise InvalidProgramError(error.msg).at(place) from None
+        except (MemoryError, RecursionError, ValueError):
+            longest = max(range(len(self._lines)), key=lambda at: len(self._lines[at]))
+            raise InvalidProgramError(
+                "the expression is nested too deeply; split it into several assignments"
+            ).at(origin(longest + 1, 1)) from None
+
+
+def _check_characters(text: str) -> None:
+    def refuse(offset: int, problem: str) -> InvalidProgramError:
+        line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+        return InvalidProgramError(problem).at(origin(line, column))
+
+    if unreadable := _UNREADABLE.search(text):
+        raise refuse(unreadable.start(), f"the character {unreadable[0]!r} cannot be used")
+    depth = 0
+    for match in _BRACKET.finditer(text):
+        depth += bool(match[1]) - bool(match[2])
+        if depth > MAX_BRACKETS:
+            raise refuse(match.start(), f"brackets are nested more than {MAX_BRACKETS} deep")

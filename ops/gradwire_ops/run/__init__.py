@@ -1,0 +1,1 @@
+"""The package's front door: modes, tensor names, and the choice of device and engine."""

@@ -1,0 +1,89 @@
+"""A call that has been checked and planned, and can now be run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.interface import Executable
+from gradwire_ops.graph.node import Node
+from gradwire_ops.run.call import Call
+from gradwire_ops.run.checks import needed_values
+from gradwire_ops.tensor.dense import DeviceArray
+from gradwire_ops.tensor.sparse import Sparse
+from gradwire_ops.tensor.values import Input, Tensor, TensorSpec
+
+
+class Job:
+    """`peak_bytes` is the most host memory that `run` holds beside the inputs.
+
+    A dry run has no executable, and cannot be run.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        outputs: dict[str, TensorSpec],
+        device: str,
+        engine: str,
+        executable: Executable | None,
+    ) -> None:
+        self.outputs, self.device, self.engine = outputs, device, engine
+        self.peak_bytes = 0
+        self._keep = call.keep
+        self._executable = executable
+        self._inputs: dict[Node, Any] = {}
+        self._to_copy: list[Node] = []
+        if executable is not None:
+            self._bind(call.inputs, executable)
+
+    def run(self, context: RunContext) -> dict[str, Tensor]:
+        """Outputs are contiguous, and may share memory with inputs or with one another."""
+        assert self._executable is not None
+        inputs = self._inputs | {node: _copy(self._inputs[node], context) for node in self._to_copy}
+        values = iter(self._executable.run(inputs, context, self._resident() if self._keep else ()))
+        outputs: dict[str, Tensor] = {}
+        for name, spec in self.outputs.items():
+            first = next(values)
+            # A derived pattern may have fewer entries than there was room for.
+            outputs[name] = (
+                first if spec.layout == "dense" else Sparse(first, next(values)[: first.nnz])
+            )
+        return outputs
+
+    def _bind(self, inputs: Mapping[str, Input], executable: Executable) -> None:
+        for node in executable.inputs:
+            name, part = node.attrs
+            tensor = inputs[name]
+            if isinstance(tensor, Sparse) and part == "pattern":
+                self._inputs[node] = tensor.pattern
+                continue
+            values = self._inputs[node] = needed_values(name, tensor)
+            if isinstance(values, DeviceArray):
+                usable = values.device == self.device
+            else:
+                flags = values.flags
+                usable = flags.c_contiguous and (
+                    flags.aligned or node not in executable.aligned_inputs
+                )
+            if not usable:
+                self._to_copy.append(node)
+        self.peak_bytes = executable.peak_bytes + sum(node.nbytes for node in self._to_copy)
+
+    def _resident(self) -> set[int]:
+        """The positions, among the roots, of the values of the outputs to keep."""
+        resident, position = set(), -1
+        for name, spec in self.outputs.items():
+            position += 1 if spec.layout == "dense" else 2
+            if name in self._keep:
+                resident.add(position)
+        return resident
+
+
+def _copy(values: Any, context: RunContext) -> Any:
+    if isinstance(values, DeviceArray):
+        return values.to_host()
+    copy = context.empty(values.shape, values.dtype)
+    np.copyto(copy, values)
+    return copy

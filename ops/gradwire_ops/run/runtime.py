@@ -1,0 +1,136 @@
+"""The front door: prepares calls, and caches what does not depend on their data."""
+
+from typing import Any, NamedTuple
+
+from gradwire_ops.backends.interface import Executable
+from gradwire_ops.caching import BoundedCache, CacheStats
+from gradwire_ops.program.parse import PROGRAM_CACHE
+from gradwire_ops.run.call import Call
+from gradwire_ops.run.checks import validate_pattern
+from gradwire_ops.run.devices import DeviceInfo, Devices
+from gradwire_ops.run.job import Job
+from gradwire_ops.run.signature import Signature, signature_of
+from gradwire_ops.run.trace import Trace, trace
+from gradwire_ops.run.workload import Workload
+from gradwire_ops.tensor.dense import ShapeOnly
+from gradwire_ops.tensor.sparse import Sparse
+from gradwire_ops.tensor.values import Tensor, device_of
+
+__all__ = ["CacheStats", "DeviceInfo", "Job", "Runtime"]
+
+_GRAPH_CACHE_BYTES = 48 * 2**20
+_PLAN_CACHE_BYTES = 48 * 2**20
+_BYTES_PER_ENTRY = 4096
+_BYTES_PER_NODE = 800
+
+
+class _Traced(NamedTuple):
+    trace: Trace
+    workload: Workload
+
+
+class Runtime:
+    """Safe to share between threads.
+
+    `own_blas` pins BLAS to one thread for the whole process and splits matrix products over the
+    runtime's threads instead: two pools that take turns slow each other down.
+    """
+
+    def __init__(
+        self,
+        threads: int | None = None,
+        own_blas: bool = False,
+        max_gpu_memory: int | None = None,
+        require_gpu: bool = False,
+    ) -> None:
+        self._devices = Devices(threads, own_blas, max_gpu_memory, require_gpu)
+        self._graphs: BoundedCache[_Traced] = BoundedCache(_GRAPH_CACHE_BYTES)
+        self._plans: BoundedCache[Executable] = BoundedCache(_PLAN_CACHE_BYTES)
+        self._caches: dict[str, BoundedCache[Any]] = {
+            "programs": PROGRAM_CACHE,
+            "graphs": self._graphs,
+            "plans": self._plans,
+            **self._devices.caches,
+        }
+
+    @property
+    def devices(self) -> list[DeviceInfo]:
+        return self._devices.listed
+
+    @property
+    def gpu_absence(self) -> str | None:
+        """Why there is no GPU."""
+        return self._devices.gpu_absence
+
+    @property
+    def fault(self) -> str | None:
+        """An error after which a GPU will not work until the process restarts."""
+        return self._devices.fault
+
+    @property
+    def cache_limit_bytes(self) -> int:
+        return sum(cache.max_bytes for cache in self._caches.values())
+
+    def cache_stats(self) -> dict[str, CacheStats]:
+        return {name: cache.stats() for name, cache in self._caches.items()}
+
+    def prepare(self, call: Call) -> Job:
+        """Raises a `RefusalError` for whatever can be known to be wrong without computing."""
+        signature = signature_of(call)
+        traced = self._graphs.get(signature) or self._trace(signature)
+        choice = self._devices.choose(call, traced.workload)
+        executable = None
+        if not call.dry_run:
+            executable = self._plans.get((signature, choice))
+            if executable is None:
+                traced.workload.check_possible()
+                executable = self._devices.engines[choice].load(traced.trace.roots)
+                self._plans.put(
+                    (signature, choice), executable, _weight(signature, executable.nodes)
+                )
+        return _job(call, traced.trace, choice, executable)
+
+    def prepare_quick(self, call: Call) -> Job | None:
+        """The same job, if preparing and running it take too little time to be worth a thread."""
+        signature = signature_of(call)
+        traced = self._graphs.get(signature, count_miss=False)
+        if traced is None or not traced.workload.is_trivial or call.dry_run:
+            return None
+        choice = self._devices.choose(call, traced.workload)
+        if choice != ("cpu", "reference"):
+            return None
+        if len(self.devices) > 1 and any(device_of(x) != "cpu" for x in call.inputs.values()):
+            return None
+        executable = self._plans.get((signature, choice), count_miss=False)
+        return None if executable is None else _job(call, traced.trace, choice, executable)
+
+    def keep(self, tensor: Tensor, device: str) -> Tensor:
+        """A validated copy that shares no host memory with `tensor`. `auto` is where it is now."""
+        place = self._devices.resolve(device) or device_of(tensor)
+        if not isinstance(tensor, Sparse):
+            return self._devices.copy_to(tensor, place)
+        assert not isinstance(tensor.values, ShapeOnly)
+        kept = Sparse(tensor.pattern.copy(), self._devices.copy_to(tensor.values, place))
+        validate_pattern(kept, None)
+        return kept
+
+    def close(self) -> None:
+        self._devices.close()
+
+    def _trace(self, signature: Signature) -> _Traced:
+        found = trace(signature)
+        traced = _Traced(found, Workload.of(signature, found))
+        return self._graphs.put(signature, traced, _weight(signature, len(found.roots[0].graph)))
+
+
+def _job(call: Call, found: Trace, choice: tuple[str, str], executable: Executable | None) -> Job:
+    for check in found.checks:
+        check.verify(call.inputs)
+    return Job(call, found.specs, *choice, executable)
+
+
+def _weight(signature: Signature, nodes: int) -> int:
+    """The key keeps its program alive, whether or not the cache of programs does."""
+    steps = len(getattr(signature.target, "steps", ()))
+    text = len(getattr(signature.target, "source", ""))
+    return _BYTES_PER_ENTRY + text + _BYTES_PER_NODE * (nodes + len(signature.inputs) + steps // 3)

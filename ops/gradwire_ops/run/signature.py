@@ -1,0 +1,90 @@
+"""All of a call but its data: what tracing may know, and the key under which plans are cached."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.errors import InvalidRequestError, InvalidTensorError
+from gradwire_ops.program.steps import Program
+from gradwire_ops.run.call import Call
+from gradwire_ops.tensor import dtypes
+from gradwire_ops.tensor.dense import BareList, Shape
+from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
+from gradwire_ops.tensor.sparse import Sparse
+from gradwire_ops.tensor.values import Input, TensorSpec, spec_of
+
+MAX_TENSORS = 1024
+
+
+class Sent(NamedTuple):
+    """One input. `form` is `typed`, `list` or `number`; `literal` is an integer literal's value."""
+
+    name: str
+    form: str
+    dtype: DType
+    shape: Shape
+    sparse: TensorSpec | None = None
+    literal: int | None = None
+
+
+class Signature(NamedTuple):
+    target: Op | Program
+    mode: str
+    inputs: tuple[Sent, ...]
+    attrs: tuple[tuple[str, Hashable], ...]
+    outputs: tuple[str, ...] | None
+    cast: str | None
+    # As values 0.0 equals -0.0 and 1 equals True; as text they differ.
+    attrs_text: str
+
+
+def signature_of(call: Call) -> Signature:
+    if len(call.inputs) > MAX_TENSORS:
+        raise InvalidRequestError(
+            f"the request has {len(call.inputs)} tensors; the limit is {MAX_TENSORS}", "inputs"
+        )
+    if isinstance(call.target, Op):
+        attrs = tuple(call.target.checked_attrs(call.attrs).items()) if call.attrs else ()
+    elif call.attrs:
+        raise InvalidRequestError("a program has no attributes: write them in its text", "attrs")
+    else:
+        attrs = ()
+    # In one order however they were sent, since the order of addition decides the last bit.
+    inputs = tuple([_describe(name, call.inputs[name], call) for name in sorted(call.inputs)])
+    outputs = None if call.outputs is None else tuple(call.outputs)
+    return Signature(call.target, call.mode, inputs, attrs, outputs, call.cast, repr(attrs))
+
+
+def _describe(name: str, value: Input, call: Call) -> Sent:
+    if isinstance(value, np.ndarray):
+        return Sent(name, "typed", value.dtype, value.shape)
+    if isinstance(value, BareList):
+        return Sent(name, "list", value.array.dtype, value.array.shape)
+    if isinstance(value, Sparse):
+        return Sent(name, "typed", value.dtype, value.values.shape, spec_of(value))
+    if isinstance(value, int | float):
+        dtype = number_dtype(name, value)
+        whole = isinstance(value, int) and _meets_integers(call)
+        return Sent(name, "number", dtype, (), literal=int(value) if whole else None)
+    return Sent(name, "typed", value.dtype, value.shape)
+
+
+def number_dtype(name: str, number: float) -> DType:
+    """The dtype that holds a bare number on its way in; it says nothing of its promotion."""
+    if isinstance(number, int) and number.bit_length() > 1023:
+        raise InvalidTensorError(f"{name} is too large for any dtype", f"inputs.{name}")
+    return INT64 if isinstance(number, int) and dtypes.fits(number, INT64) else FLOAT64
+
+
+def _meets_integers(call: Call) -> bool:
+    """Only then does a whole number's value shape the graph, and so belong in the key."""
+    if call.mode != "forward" or call.cast is not None or not isinstance(call.target, Op):
+        return False
+    indices = {operand.name for operand in call.target.inputs if operand.role == "indices"}
+    return any(
+        not isinstance(value, BareList | int | float) and value.dtype in dtypes.INTEGERS
+        for name, value in call.inputs.items()
+        if name not in indices
+    )

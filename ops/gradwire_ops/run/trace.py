@@ -1,0 +1,200 @@
+"""From a call's signature to the graph of the outputs that it asks for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.operands import Value, as_node, carrier_of
+from gradwire_ops.errors import (
+    InvalidRequestError,
+    NotDifferentiableError,
+    RefusalError,
+    quoted,
+    unknown_name,
+)
+from gradwire_ops.graph.differentiate import gradients, tangents
+from gradwire_ops.graph.leaves import full_like
+from gradwire_ops.graph.node import Graph, Node
+from gradwire_ops.graph.sparse import SparseNode
+from gradwire_ops.program.arguments import as_tensor
+from gradwire_ops.run.binding import Binder
+from gradwire_ops.run.checks import Check, ValidPattern
+from gradwire_ops.run.forward import OpForward, ProgramForward
+from gradwire_ops.run.modes import (
+    Meaning,
+    Role,
+    by_name,
+    check_mode,
+    default_outputs,
+    derivatives_taken,
+)
+from gradwire_ops.run.signature import Signature
+from gradwire_ops.tensor.dtypes import INEXACT
+from gradwire_ops.tensor.values import TensorSpec
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`roots` follow `specs`: a node for a dense output, a pattern and values for a sparse one."""
+
+    specs: dict[str, TensorSpec]
+    roots: tuple[Node, ...]
+    checks: tuple[Check, ...]
+
+
+def trace(signature: Signature) -> Trace:
+    tracer = _Tracer(signature)
+    specs: dict[str, TensorSpec] = {}
+    roots: list[Node] = []
+    for meaning in tracer.wanted:
+        value = tracer.output(meaning)
+        if isinstance(value, SparseNode):
+            specs[meaning.name] = value.pattern.spec(value.dtype)
+            roots += [value.pattern.node, value.values]
+        else:
+            roots.append(as_node(value))
+            specs[meaning.name] = TensorSpec(roots[-1].dtype, value.shape)
+    patterns = [ValidPattern(sent.name) for sent in signature.inputs if sent.sparse is not None]
+    return Trace(specs, tuple(roots), (*patterns, *tracer.binder.checks))
+
+
+class _Tracer:
+    def __init__(self, signature: Signature) -> None:
+        check_mode(signature.mode)
+        self.mode = signature.mode
+        self.sent = {sent.name: sent for sent in signature.inputs}
+        target = signature.target
+        self.forward = forward = (
+            OpForward(target, dict(signature.attrs), self.sent)
+            if isinstance(target, Op)
+            else ProgramForward(target)
+        )
+        self._check_names()
+        self.binder = Binder(Graph(), signature.cast)
+        self.inputs = {
+            name: self.binder.input(self.sent[name], name in forward.index_inputs)
+            for name in forward.inputs
+            if name in self.sent
+        }
+        self.values = forward.run(self.binder.graph, self.inputs)
+        self.xs = [name for name, value in self.inputs.items() if self._differentiable(value)]
+        self.rs = [name for name in forward.results if self._differentiable(self.values[name])]
+        if self.mode != "forward":
+            self._check_differentiable(target)
+        self.seeds: dict[str, Node] = {}
+        self.directions: dict[str, Node] = {}
+        self._bind_derivatives()
+        self.wanted = self._choose_outputs(signature.outputs)
+
+    def output(self, meaning: Meaning) -> Value:
+        role, subject = meaning
+        if role is Role.VALUE:
+            try:
+                return as_tensor(self.binder.graph, self.values[subject])
+            except RefusalError:
+                raise InvalidRequestError(f"{quoted(subject)} is not a tensor", "outputs") from None
+        if role is Role.GRADIENT:
+            of, found = self.inputs[subject], self._gradients[subject]
+        else:
+            of, found = self.values[subject], self._tangents[subject]
+        derivative = full_like(carrier_of(of), 0) if found is None else found
+        return of.with_carrier(derivative) if isinstance(of, SparseNode) else derivative
+
+    @cached_property
+    def _gradients(self) -> dict[str, Node | None]:
+        names = [subject for role, subject in self.wanted if role is Role.GRADIENT]
+        seeds = [(carrier_of(self.values[name]), seed) for name, seed in self._seeds().items()]
+        if self.mode == "double-grad":
+            first = self._pull(seeds, list(self.directions))
+            pairs = zip(first, self.directions.values(), strict=True)
+            seeds = [(gradient, along) for gradient, along in pairs if gradient is not None]
+        return dict(zip(names, self._pull(seeds, names), strict=True))
+
+    @cached_property
+    def _tangents(self) -> dict[str, Node | None]:
+        """Also `grad_R_grad`: a gradient is linear in its seed, and this is its transpose."""
+        names = [name for role, name in self.wanted if role in (Role.TANGENT, Role.SEED_GRADIENT)]
+        seeds = [(carrier_of(self.inputs[name]), along) for name, along in self.directions.items()]
+        results = [carrier_of(self.values[name]) for name in names]
+        found = tangents(seeds, results, self.forward.differentiates_integers)
+        return dict(zip(names, found, strict=True))
+
+    def _pull(self, seeds: Sequence[tuple[Node, Node]], names: Sequence[str]) -> list[Node | None]:
+        targets = [carrier_of(self.inputs[name]) for name in names]
+        return gradients(seeds, targets, self.forward.differentiates_integers)
+
+    def _seeds(self) -> dict[str, Node]:
+        if self.seeds:
+            return self.seeds
+        if len(self.rs) > 1:
+            names = ", ".join(quoted(Meaning(Role.SEED, name).name) for name in self.rs)
+            raise InvalidRequestError(
+                f"there are several results, so send a gradient for at least one: {names}", "inputs"
+            )
+        return {self.rs[0]: full_like(carrier_of(self.values[self.rs[0]]), 1)}
+
+    def _differentiable(self, value: Value) -> bool:
+        return value.dtype in INEXACT or self.forward.differentiates_integers
+
+    def _check_names(self) -> None:
+        forward = self.forward
+        taken = derivatives_taken(self.mode, forward.inputs, forward.results)
+        valid = dict.fromkeys([*forward.inputs, *(meaning.name for meaning in taken)])
+        for name in self.sent:
+            if name not in valid:
+                problem = unknown_name("input", name, valid)
+                raise InvalidRequestError(
+                    f"{forward.label} in {self.mode} mode: {problem}", f"inputs.{name}"
+                )
+        for name in forward.required:
+            if name not in self.sent:
+                raise InvalidRequestError(
+                    f"{forward.label} needs the input {quoted(name)}", f"inputs.{name}"
+                )
+
+    def _check_differentiable(self, target: object) -> None:
+        label = self.forward.label
+        if isinstance(target, Op) and not target.differentiable:
+            raise NotDifferentiableError(
+                f"{label} gives {self.values['out'].dtype}, which has no derivative: use forward"
+            )
+        if not self.xs or not self.rs:
+            raise NotDifferentiableError(
+                f"no {'result' if self.xs else 'input'} of {label} is floating or complex, so "
+                'there is nothing to differentiate; "cast": "float64" converts integer inputs'
+            )
+
+    def _bind_derivatives(self) -> None:
+        taken = by_name(
+            self.mode, self.forward.variables, derivatives_taken(self.mode, self.xs, self.rs)
+        )
+        for name, sent in self.sent.items():
+            if name in self.inputs:
+                continue
+            if name not in taken or taken[name].role is Role.VALUE:
+                raise InvalidRequestError(
+                    f"{quoted(name)} belongs to a tensor that is absent, or is not floating or "
+                    "complex, and so has no derivative",
+                    f"inputs.{name}",
+                )
+            role, subject = taken[name]
+            if role is Role.SEED:
+                also = self.forward.other_seed_shapes(self.inputs)
+                self.seeds[subject] = self.binder.seed(sent, subject, self.values[subject], also)
+            else:
+                self.directions[subject] = self.binder.direction(
+                    sent, subject, self.inputs[subject]
+                )
+
+    def _choose_outputs(self, names: Sequence[str] | None) -> list[Meaning]:
+        defaults = default_outputs(self.mode, self.xs, self.forward.results, self.rs)
+        offered = by_name(self.mode, self.forward.variables, defaults)
+        if names is None:
+            return defaults
+        if not names or len(set(names)) < len(names):
+            raise InvalidRequestError("outputs must name at least one output, each once", "outputs")
+        for name in names:
+            if name not in offered:
+                raise InvalidRequestError(unknown_name("output", name, offered), "outputs")
+        return [offered[name] for name in names]

@@ -1,0 +1,66 @@
+"""How much work a traced call is, from which its engine and device follow."""
+
+from dataclasses import dataclass
+
+from gradwire_ops.errors import OverBudgetError
+from gradwire_ops.graph.matmul import MATMUL
+from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.primitive import Form
+from gradwire_ops.run.signature import Signature
+from gradwire_ops.run.trace import Trace
+from gradwire_ops.tensor.dense import Shape
+
+# A kernel could loop over more without storing it, but would not finish in any deadline.
+MAX_ELEMENTS = 2**36
+
+_LARGE = 2**15
+# Compiling takes time in proportion to the graph, so a long one needs larger tensors to repay it.
+_ELEMENTS_PER_NODE = 16
+_TRIVIAL_ELEMENTS = 2**16
+_ELEMENTS_PER_CALL = 512
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`elements` is summed over all `nodes`; `multiply_adds` counts matrix products apart."""
+
+    nodes: int
+    largest: int
+    largest_shape: Shape
+    elements: int
+    multiply_adds: int
+
+    @classmethod
+    def of(cls, signature: Signature, trace: Trace) -> "Workload":
+        order = ancestors(trace.roots)
+        largest = max(order, key=lambda node: node.size)
+        indices = sum(sent.sparse.items for sent in signature.inputs if sent.sparse is not None)
+        indices += sum(spec.items for spec in trace.specs.values() if spec.layout != "dense")
+        elements = indices + sum(node.size for node in order)
+        return cls(
+            len(order), largest.size, largest.shape, elements, sum(map(_multiply_adds, order))
+        )
+
+    @property
+    def repays_compiling(self) -> bool:
+        return self.largest >= max(_LARGE, _ELEMENTS_PER_NODE * self.nodes)
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether NumPy finishes it sooner than another thread could be woken for it."""
+        work = self.elements + self.multiply_adds + _ELEMENTS_PER_CALL * self.nodes
+        return work <= _TRIVIAL_ELEMENTS
+
+    def check_possible(self) -> None:
+        if self.largest > MAX_ELEMENTS:
+            raise OverBudgetError(
+                f"a tensor of shape {list(self.largest_shape)} has {self.largest:,} elements; "
+                f"the limit is {MAX_ELEMENTS:,}"
+            )
+
+
+def _multiply_adds(node: Node) -> int:
+    factorises = node.op.form is Form.HOST and node.inputs[0].ndim >= 2
+    if node.op is MATMUL or factorises:
+        return max(node.size, node.inputs[0].size * factorises) * node.inputs[0].shape[-1]
+    return 0
