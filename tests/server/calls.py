@@ -10,9 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.server.process import eventually
 
-# 10**12 sines in a few megabytes: it ends only by being stopped.
+# 10**11 sines in a few megabytes: in a test, it ends only by being stopped.
 ENDLESS = {
-    "program": 'a = arange(1000000, dtype="float64") * x; total = sum(sin(a[:, None] * a))',
+    "program": 'a = arange(250000, dtype="float64") * x; total = sum(sin(sin(a[:, None] * a)))',
     "inputs": {"x": 0.5},
     "engine": "fused",
 }

@@ -9,6 +9,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from gradwire.cli.main import main
 from gradwire.core.executor import Task
 from gradwire.server import run
+from gradwire_ops.run.runtime import Runtime
 
 real_run = Task.run
 
@@ -20,7 +21,7 @@ def rigged_run(task, context, request_id):
     if request_id == "out-of-memory":
         raise MemoryError
     if request_id == "fatal":
-        task._executor.runtime.fault = "an illegal memory access was encountered"
+        Runtime.fault = "an illegal memory access was encountered"
     while request_id == "stuck" and not Path(os.environ["UNSTICK"]).exists():
         time.sleep(0.01)  # Like a BLAS call, it ignores the stop flag.
     return reply

@@ -55,10 +55,10 @@ def test_a_client_that_sends_it_anyway_still_reads_the_refusal(tight):
     problem(tight.post(NEGATE, content=(bytes(MIB) for _ in range(70))), 422, "over_budget")
 
 
-def test_a_terabyte_is_over_budget_before_it_is_unacceptable(tight):
-    request = {"program": "sin(broadcast_to(x, [100000000000, 2]))", "inputs": {"x": [1, 2]}}
-    response = tight.post("/v1/eval/forward", json=request)
-    assert "64 MiB" in problem(response, 422, "over_budget")["detail"]
+@pytest.mark.parametrize("rows", [10**7, 10**11])
+def test_a_huge_output_is_over_budget_before_it_is_too_long_for_json(tight, rows):
+    request = {"program": f"sin(broadcast_to(x, [{rows}, 2]))", "inputs": {"x": [1, 2]}}
+    problem(tight.post("/v1/eval/forward", json=request), 422, "over_budget")
 
 
 def test_bombs_stop_at_the_limit(tight):

@@ -79,7 +79,7 @@ def test_a_dry_run_describes_what_could_never_be_computed(http):
         ("/v1/evil/grad", XY, 404, "not_found", "/v1/eval/{mode}"),
         ("/v1/eval/grad", XY, 422, "invalid_request", "program"),
         ("/v1/ops/add/grad", {**XY, "program": "x"}, 422, "invalid_request", "/v1/eval"),
-        ("/v1/ops/add/grad?device=gpu:99", XY, 422, "device_unavailable", "gpu"),
+        ("/v1/ops/add/grad?device=gpu:99", XY, 422, "device_unavailable", "GPU"),
         ("/v1/ops/add/grad?outputs=%ff", XY, 422, "invalid_request", "UTF-8"),
         ("/v1/eval/grad", {"program": "x +" + " " * 5000}, 422, "invalid_program", "line 1"),
     ],

@@ -81,6 +81,12 @@ def test_an_in_place_op_replaces_a_stored_x_dtype_and_all(tight, y, expected):
     assert (get(tight, "x").dtype, get(tight, "x").tolist()) == (bool, expected)
 
 
+def test_an_in_place_op_and_store_cannot_both_write_x(tight):
+    put(tight, "x", [0.0])
+    request = {"inputs": {"x": {"ref": "x"}}, "store": {"x": "x"}}
+    problem(tight.post("/v1/ops/logical_not_/forward", json=request), 422, "invalid_request")
+
+
 def test_an_in_place_op_can_also_store_a_copy(tight):
     put(tight, "x", [0.0, 3.0])
     request = {"inputs": {"x": {"ref": "x"}}, "store": {"out": "copy"}}

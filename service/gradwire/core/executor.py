@@ -71,8 +71,10 @@ class Task:
             self.peak_bytes = job.peak_bytes + copies
 
     @property
-    def work(self) -> int:
-        """About how many bytes running it goes through."""
+    def work(self) -> float:
+        """About how many bytes running it goes through, at most."""
+        if self.job.engine == "fused":  # A kernel can loop over far more than it ever stores.
+            return math.inf
         inputs = self._bound.call.inputs.values()
         return self.peak_bytes + sum(spec_of(x).nbytes for x in inputs if isinstance(x, _TENSORS))
 

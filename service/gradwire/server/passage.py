@@ -32,7 +32,7 @@ _LIGHT_BYTES = 4 * MIB
 class Work:
     """What comes next goes through about `size` bytes, so it needs a thread of the right lane."""
 
-    size: int
+    size: float
 
 
 @dataclass(slots=True)
