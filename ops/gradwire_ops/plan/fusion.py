@@ -45,7 +45,7 @@ def fuse(outputs: Sequence[Node], scatters_fuse: bool) -> Plan:
     steps = tuple(step.launch() if isinstance(step, KernelBuilder) else step for step in built)
     views = tuple(storage.views[node] for node in outputs)
     read = dict.fromkeys([*(b for step in steps for b in step.reads), *(v.buffer for v in views)])
-    unwritten = [node for node in read if node not in storage.stored]
+    unwritten = [node for node in read if not node.inputs and node not in storage.stored]
     return Plan(
         steps,
         inputs=tuple(node for node in read if node.op is INPUT),
