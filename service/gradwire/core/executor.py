@@ -6,12 +6,13 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from time import perf_counter
+from typing import cast
 
 import numpy as np
 
 from gradwire import __version__
 from gradwire.core.memory import Memory, Reservation
-from gradwire.core.request import Output, Ref, Reply, Request, Stored
+from gradwire.core.request import Argument, Output, Ref, Reply, Request, Stored
 from gradwire.core.store import DEFAULT_TENANT, Entry, Snapshot, Store, charge_for, check_name
 from gradwire.core.targets import Target
 from gradwire_ops.backends.context import RunContext
@@ -22,7 +23,7 @@ from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Job, Runtime
 from gradwire_ops.tensor.dense import DeviceArray
 from gradwire_ops.tensor.sparse import Sparse
-from gradwire_ops.tensor.values import Tensor, TensorSpec, spec_of, to_host
+from gradwire_ops.tensor.values import Input, Tensor, TensorSpec, spec_of, to_host
 
 INSTANCE = secrets.token_hex(6)
 _TENSORS = (np.ndarray, Sparse, DeviceArray)
@@ -66,9 +67,10 @@ class Task:
         self.peak_bytes = 0
         if not bound.call.dry_run:
             specs = job.outputs
-            self.sent = {name: specs[name] for name in specs if name not in bound.call.keep}
-            copies = sum(specs[output].nbytes for output in bound.destinations.values())
-            self.peak_bytes = job.peak_bytes + copies
+            self.sent, self.peak_bytes = specs, job.peak_bytes
+            if bound.destinations:
+                self.sent = {name: specs[name] for name in specs if name not in bound.call.keep}
+                self.peak_bytes += sum(specs[name].nbytes for name in bound.destinations.values())
 
     @property
     def work(self) -> float:
@@ -92,7 +94,9 @@ class Task:
     def run(self, context: RunContext, request_id: str) -> Reply:
         started = perf_counter()
         call = self._bound.call
-        outputs = dict[str, Output](self.job.outputs) if call.dry_run else self._compute(context)
+        outputs: dict[str, Output] = (
+            {**self.job.outputs} if call.dry_run else self._compute(context)
+        )
         self.seconds += perf_counter() - started
         meta = {
             "op": self._bound.name,
@@ -112,7 +116,7 @@ class Task:
 
     def _compute(self, context: RunContext) -> dict[str, Output]:
         computed = self.job.run(context)
-        outputs = dict[str, Output](computed)
+        outputs: dict[str, Output] = {**computed}
         for name, output in self._bound.destinations.items():
             context.stop.check()
             tensor = self._kept[name] = self._executor.runtime.keep(computed[output], "auto")
@@ -151,17 +155,7 @@ class Executor:
         started = perf_counter()
         _refuse_checking(request)
         definition = _definition(target, request)
-        refs = {
-            f"inputs.{name}": value.name
-            for name, value in request.inputs.items()
-            if isinstance(value, Ref)
-        }
-        entries = snapshot.read(refs) if refs else {}
-        snapshot.close()
-        inputs = {
-            name: entries[f"inputs.{name}"].tensor if isinstance(value, Ref) else value
-            for name, value in request.inputs.items()
-        }
+        inputs, entries = _look_up(request.inputs, snapshot)
         destinations = _destinations(target, request)
         outputs = request.outputs
         if destinations:
@@ -235,6 +229,21 @@ def _definition(target: Target, request: Request) -> Op | Program:
     if request.program is None:
         raise InvalidRequestError("eval needs a program, such as 'sum(x * x)'", "program")
     return parse_program(request.program)
+
+
+def _look_up(
+    arguments: Mapping[str, Argument], snapshot: Snapshot
+) -> tuple[Mapping[str, Input], dict[str, Entry]]:
+    refs = {f"inputs.{name}": x.name for name, x in arguments.items() if isinstance(x, Ref)}
+    if not refs:
+        snapshot.close()
+        return cast("Mapping[str, Input]", arguments), {}
+    entries = snapshot.read(refs)
+    inputs = {
+        name: entries[f"inputs.{name}"].tensor if isinstance(x, Ref) else x
+        for name, x in arguments.items()
+    }
+    return inputs, entries
 
 
 def _destinations(target: Target, request: Request) -> dict[str, str]:

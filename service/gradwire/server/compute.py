@@ -1,5 +1,9 @@
 """The compute routes: bytes to request, to plan, to outputs, to bytes."""
 
+# Or the annotations of the inner functions would be evaluated for every request.
+from __future__ import annotations
+
+from collections.abc import Awaitable
 from time import perf_counter
 
 import msgspec
@@ -25,24 +29,24 @@ _LOOP_PROGRAM = 2 * KIB
 _BYTES_PER_CHARACTER = KIB
 
 
-async def run_op(service: Service, exchange: Exchange, op: str, mode: str) -> None:
-    await _run_native(service, exchange, op_target(op), mode)
+def run_op(service: Service, exchange: Exchange, op: str, mode: str) -> Awaitable[None]:
+    return _run_native(service, exchange, op_target(op), mode)
 
 
-async def run_eval(service: Service, exchange: Exchange, mode: str) -> None:
-    await _run_native(service, exchange, EVAL, mode)
+def run_eval(service: Service, exchange: Exchange, mode: str) -> Awaitable[None]:
+    return _run_native(service, exchange, EVAL, mode)
 
 
-async def run_program(service: Service, exchange: Exchange, name: str, mode: str) -> None:
-    await _run_native(service, exchange, program_target(service.programs, name), mode)
+def run_program(service: Service, exchange: Exchange, name: str, mode: str) -> Awaitable[None]:
+    return _run_native(service, exchange, program_target(service.programs, name), mode)
 
 
-async def _run_native(service: Service, exchange: Exchange, target: Target, mode: str) -> None:
+def _run_native(service: Service, exchange: Exchange, target: Target, mode: str) -> Awaitable[None]:
     exchange.record.op = target.name
     check_mode(mode)
     exchange.record.mode = mode
     codec = NativeCodec(exchange, target.op, service.limits)
-    await compute(service, exchange, target, mode, codec)
+    return compute(service, exchange, target, mode, codec)
 
 
 async def compute(

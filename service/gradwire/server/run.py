@@ -30,6 +30,7 @@ def run(settings: Settings) -> None:
     tls = _tls_context(settings)
     with closing(Service(settings)) as service, _listen(settings) as listener:
         service.journal.capture_logging()
+        service.warm_up()
         app = create_app(service)
         protocol = partial(
             GuardedProtocol, io_timeout=settings.io_timeout, report=app.report_refusal

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from contextlib import suppress
 from dataclasses import replace
 from os import cpu_count
 from typing import Any
@@ -10,8 +11,9 @@ from gradwire import __version__
 from gradwire.core.executor import Executor
 from gradwire.core.local_store import LocalStore
 from gradwire.core.memory import Memory
+from gradwire.core.request import Request
 from gradwire.core.store import Store
-from gradwire.core.targets import load_programs
+from gradwire.core.targets import load_programs, op_target
 from gradwire.server.access import Access
 from gradwire.server.admission import Lane, MemoryGate, WaitingRoom
 from gradwire.server.journal import Journal
@@ -54,6 +56,12 @@ class Service:
         self.light = Lane("light", _LIGHT_THREADS, self.room)
         self.journal = Journal(settings.log_level)
         self.draining = False
+
+    def warm_up(self) -> None:
+        """Load the compiler now, or the first large request would pay its time and memory."""
+        request = Request({"x": 1.0}, device="cpu", engine="fused")
+        with suppress(RefusalError):  # Requests that need what is missing will be told so.
+            self.executor.execute(op_target("negative"), "forward", request)
 
     def info(self) -> dict[str, Any]:
         settings = self.settings
