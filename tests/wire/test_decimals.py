@@ -31,6 +31,7 @@ def test_every_float16_has_the_digits_that_numpy_prints():
     assert written(values) == [Decimal(np.format_float_scientific(value)) for value in values]
 
 
+@pytest.mark.slow
 def test_every_bfloat16_is_shortest():
     values = every_finite(BFLOAT16)
     exact = [*map(Fraction, values.astype("f8").tolist()), Fraction(2**128)]

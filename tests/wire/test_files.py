@@ -57,6 +57,19 @@ def test_big_endian_npy(dtype):
     assert_same(decode(npy(X.T.astype(dtype))).inputs["first"], X.T.astype(dtype[1:]))
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        b"{'descr': '<f4', 'fortran_order': False, 'shape': (2L, 3L, 4L), }  \n",
+        b'{"shape":(2,3,4,),"fortran_order":False,"descr":"<f4"}',
+        b"{ 'descr' : '<f4' , 'fortran_order' : False , 'shape' : ( 2 , 3 , 4 ) }\n",
+    ],
+)
+def test_headers_from_other_writers(header):
+    body = b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + X.tobytes()
+    assert_same(decode(body).inputs["first"], X)
+
+
 def test_bfloat16_npy_needs_the_void_option():
     want = X.astype(ml_dtypes.bfloat16)
     assert "?void=bfloat16" in refusal(npy(want)).detail
@@ -75,7 +88,11 @@ def test_bfloat16_npy_needs_the_void_option():
         (npy_claiming((2**40,)), "invalid_tensor", "there are 0"),
         (npy_claiming((-1, -1)) + b"1234", "invalid_tensor", "extent -1"),
         (npy_claiming((1,) * 17) + b"1234", "invalid_tensor", "rank 17"),
-        (npy_claiming((1,), "nonsense"), "malformed_body", "damaged"),
+        # This one crashes numpy.dtype.
+        (npy_claiming((1,), "<m8[s/0]"), "invalid_tensor", "not supported"),
+        (npy(X).replace(b"False", b"false"), "malformed_body", "damaged"),
+        (npy(X).replace(b"(2, 3, 4)", b"(2  3, 4)"), "malformed_body", "damaged"),
+        (npy(X).replace(b"}" + b" " * 14, b"'shape': (24,)}"), "malformed_body", "damaged"),
         (npy(X)[:20], "malformed_body", "header claims"),
         (b"\x93NUMPY\x04\x00", "malformed_body", "version"),
     ],

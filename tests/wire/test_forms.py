@@ -41,6 +41,7 @@ def nested(depth):
     [
         (dense("int16", [1, 2, 3, 4], shape=[2, 2]), np.array([[1, 2], [3, 4]], "i2")),
         (dense("int16", [[1, 2], [3, 4]], shape=[2, 2]), np.array([[1, 2], [3, 4]], "i2")),
+        (dense("int16", [1, 2], shape=[2.0, 1.0]), np.array([[1], [2]], "i2")),
         (dense("double", [[1], [2.5]]), np.array([[1], [2.5]])),
         (dense(">f4", [1.5]), np.array([1.5], "f4")),
         (dense("int8", [1.0, -1e2]), np.array([1, -100], "i1")),
@@ -126,6 +127,7 @@ def test_forms_without_an_array(pack):
         (dense("float32", [1], shape=[2**40]), "length 1099511627776"),
         (dense("float32", [[1, 2, 3], [4, 5, 6]], shape=[3, 2]), "data has shape [2, 3]"),
         (dense("float32", [1], shape=[-1]), "extent -1"),
+        (dense("float32", [1], shape=[1.5]), "extent 1.5"),
         (dense("float32", [1], shape=[True]), "extent True"),
         (dense("float32", [], shape=[0, 2**62]), "too large"),
         (dense("float32", "AAAAAAAAAAAAAAAA", shape=[3]), "it is a string"),

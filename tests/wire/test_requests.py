@@ -98,7 +98,7 @@ def test_a_repeated_key_is_refused(body):
         (b'{"program": "\\ud800"}', None, "not valid JSON"),
         (b'{"program": "\xe9"}', None, "UTF-8"),
         (b'{"inputs": {"\xff": 1}}', None, "UTF-8"),
-        (b'{"inputs": {"x": [nan]}}', None, "not valid JSON"),
+        (b'{"inputs": {"x": [nan]}}', None, '"x": [nan]}}'),
         (b'{"inputs": {"x": ' + b"[" * 100_000, None, "too deeply"),
         (b"\x81\xa6inputs" + b"\x91" * 100_000, None, "too deeply"),
         (b"\x81\xa6inputs\xdd\xff\xff\xff\xff", None, "not valid msgpack"),

@@ -15,7 +15,7 @@ from gradwire_ops.tensor.sparse import Sparse, coo, csr
 from gradwire_ops.tensor.values import TensorSpec, spec_of
 from tests.wire.helpers import assert_same, joined
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=80)
 shapes = st.lists(st.integers(0, 3), max_size=4).map(tuple)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gradwire.wire.budget import Reading
 from gradwire.wire.media import Buffer
-from gradwire_ops.errors import InvalidTensorError
+from gradwire_ops.errors import InvalidTensorError, quoted
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import Array, DeviceArray, Shape, ShapeOnly, check_dense_shape
 from gradwire_ops.tensor.dtypes import DType
@@ -34,25 +34,27 @@ def view_array(data: Buffer, dtype: DType, shape: Shape, reading: Reading) -> Ar
     return array if len(shape) == 1 else array.reshape(shape)
 
 
-def file_dtype(dtype: DType, reading: Reading) -> DType:
-    """What a dtype named by a NumPy file means, keeping its byte order."""
-    if dtype.kind == "V" and dtype.itemsize == 2 and not (dtype.names or dtype.shape):
+def file_dtype(descr: object, reading: Reading) -> DType:
+    """What NumPy's spelling of a dtype in a file means, keeping its byte order."""
+    if descr in ("<V2", "|V2", [["", "<V2"]], [["", "|V2"]]):
         if reading.void_is_bfloat16:
             return dtypes.BFLOAT16
         raise InvalidTensorError(
             "the dtype is V2, two bytes with no name, which is how NumPy saves bfloat16; "
             "if that is what it holds, add ?void=bfloat16 to the URL"
         )
-    if dtype.hasobject:
+    if descr in ("|O", "O", [["", "|O"]]):
         raise InvalidTensorError(
             "the array holds pickled Python objects, which are never read; save a numeric array, "
             "or a sparse matrix with scipy.sparse.save_npz"
         )
-    if dtype.kind not in "biufc" or dtypes.native(dtype) not in dtypes.NAMES:
+    try:
+        return dtypes.parse_dtype(descr)
+    except InvalidTensorError:
         raise InvalidTensorError(
-            f"the dtype {dtype.str} is not supported; convert to one of {', '.join(dtypes.BY_NAME)}"
-        )
-    return dtype
+            f"the dtype {quoted(descr)} is not supported; "
+            f"convert to one of {', '.join(dtypes.BY_NAME)}"
+        ) from None
 
 
 def bytes_of(array: Array) -> memoryview:

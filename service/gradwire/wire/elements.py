@@ -16,7 +16,7 @@ from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, INT64, DType
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # A complex element is one list deeper.
 MAX_DEPTH = MAX_RANK + 1
-_EXACT_IN_A_FLOAT = 2**53
+EXACT_IN_A_FLOAT = 2**53
 
 
 class Items(NamedTuple):
@@ -136,7 +136,7 @@ def _as_integer(leaf: object, at: int) -> int:
         return leaf
     if type(leaf) is not float or not leaf.is_integer():
         raise _bad_item(leaf, at, "an integer dtype takes whole numbers only")
-    if abs(leaf) >= _EXACT_IN_A_FLOAT:
+    if abs(leaf) >= EXACT_IN_A_FLOAT:
         raise _bad_item(leaf, at, "it may have lost digits; write it with no point or exponent")
     return int(leaf)
 

@@ -9,7 +9,7 @@ from gradwire.core.request import Argument, Ref
 from gradwire.wire import npy
 from gradwire.wire.arrays import file_dtype, view_array
 from gradwire.wire.budget import Reading, check_name
-from gradwire.wire.elements import Items, bare_array, bare_scalar, typed_array
+from gradwire.wire.elements import EXACT_IN_A_FLOAT, Items, bare_array, bare_scalar, typed_array
 from gradwire.wire.json_syntax import JSON
 from gradwire.wire.syntax import Syntax
 from gradwire_ops.errors import InvalidTensorError, RefusalError, quoted, unknown_name
@@ -83,6 +83,15 @@ def _check_keys(
             raise InvalidTensorError(f"{form} needs the key {key!r}")
 
 
+def _shape(syntax: Syntax, raw: Raw) -> object:
+    """Languages whose every number is a float write an extent as 2.0."""
+    shape = syntax.value(raw)
+    if not isinstance(shape, list):
+        return shape
+    exact = [type(n) is float and n.is_integer() and n < EXACT_IN_A_FLOAT for n in shape]
+    return [int(n) if whole else n for n, whole in zip(shape, exact, strict=True)]
+
+
 def _ref(syntax: Syntax, fields: dict[str, Raw]) -> Ref:
     # What a reply says of a stored output can be sent back as it is.
     if fields.keys() != {"ref", "dtype", "shape"}:
@@ -98,7 +107,7 @@ def _dense(syntax: Syntax, fields: dict[str, Raw], reading: Reading) -> Array | 
         raise InvalidTensorError("a sparse tensor needs the key 'layout': 'coo' or 'csr'")
     _check_keys("a dense tensor", fields, _DENSE_KEYS, ["dtype"])
     dtype = dtypes.parse_dtype(syntax.value(fields["dtype"]))
-    shape = check_dense_shape(syntax.value(fields["shape"])) if "shape" in fields else None
+    shape = check_dense_shape(_shape(syntax, fields["shape"])) if "shape" in fields else None
     data = fields.get("data")
     if "data_base64" in fields:
         if data is not None:
@@ -129,7 +138,7 @@ def _items(syntax: Syntax, data: Raw, reading: Reading) -> Items:
 def _sparse(syntax: Syntax, fields: dict[str, Raw], layout: str, reading: Reading) -> sparse.Sparse:
     keys = ("layout", "shape", *INDEX_FIELDS[layout], "values")
     _check_keys(f"a {layout.upper()} tensor", fields, keys, keys)
-    shape = syntax.value(fields["shape"])
+    shape = _shape(syntax, fields["shape"])
     name = ""
     try:
         indices = []
@@ -171,13 +180,8 @@ def _msgpack_numpy(syntax: Syntax, fields: dict[str, Raw], reading: Reading) -> 
     is_array = syntax.value(fields["nd"]) is True
     required = ("type", "data", "shape") if is_array else ("type", "data")
     _check_keys("a msgpack-numpy map", fields, ("nd", "kind", *required), required)
-    spelling = syntax.value(fields["type"])
-    if "kind" in fields and syntax.value(fields["kind"]) in (b"O", "O"):
-        dtype = file_dtype(np.dtype(object), reading)
-    elif spelling in ([["", "<V2"]], [["", "|V2"]], "<V2", "|V2"):
-        dtype = file_dtype(np.dtype("V2"), reading)
-    else:
-        dtype = dtypes.parse_dtype(spelling)
+    pickled = "kind" in fields and syntax.value(fields["kind"]) in (b"O", "O")
+    dtype = file_dtype("O" if pickled else syntax.value(fields["type"]), reading)
     shape = check_dense_shape(syntax.value(fields["shape"])) if is_array else ()
     if syntax.kind(fields["data"]) != "bytes":
         raise InvalidTensorError("a msgpack-numpy map's data must be bin: set use_bin_type=True")

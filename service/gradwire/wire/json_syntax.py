@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from gradwire.core.errors import MalformedBodyError
 from gradwire.wire.budget import Reading
 from gradwire.wire.elements import MAX_DEPTH, Items, ragged, too_deep
 from gradwire.wire.syntax import DECODE_ERRORS, Kind, Syntax, repeated_key, too_many_keys
-from gradwire_ops.errors import InvalidTensorError
+from gradwire_ops.errors import InvalidTensorError, quoted
 from gradwire_ops.tensor.dense import Shape
 
 # Bytes handled in one call, and so between two chances for other threads to run.
@@ -30,6 +31,7 @@ _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _STRINGS = re.compile(b"(%s)" % _STRING, re.DOTALL)
 _WHOLE_TOKENS = re.compile(rb'(?:[^",]++|,|%s){1,8192}+' % _STRING, re.DOTALL)
 _BARE_NON_FINITE = re.compile(rb"-?Infinity|NaN")
+_OFFSET = re.compile(r"\(byte (\d+)\)$")
 _COMMA = re.compile(b",")
 # C and Go print negative zero this way, and msgspec would read the integer 0.
 _NEGATIVE_ZERO = re.compile(rb"-(?<![eE]-)0(?![.eE\d])")
@@ -47,14 +49,16 @@ class JsonSyntax(Syntax):
 
     def parse(self, body: memoryview, reading: Reading) -> Raw:
         reading.count_json(len(body))
+        text = body
         try:
             text = _as_utf8(body, reading)
             try:
                 return _decode_raw(text)
             except msgspec.DecodeError:
-                return _decode_raw(_quote_non_finite(text, reading))
+                text = memoryview(_quote_non_finite(text, reading))
+                return _decode_raw(text)
         except DECODE_ERRORS as error:
-            raise self.malformed(error) from None
+            raise MalformedBodyError(self.malformed(error).detail + _near(error, text)) from None
 
     def kind(self, raw: Raw) -> Kind:
         return _KINDS.get(memoryview(raw)[0], "scalar")
@@ -140,6 +144,15 @@ def _quote_non_finite(text: memoryview, reading: Reading) -> bytearray:
         mended += stretch
     mended += text[position:]
     return mended
+
+
+def _near(error: Exception, text: memoryview) -> str:
+    """msgspec gives an offset, and nobody wants to count bytes."""
+    offset = _OFFSET.search(str(error))
+    if offset is None:
+        return ""
+    around = bytes(text[max(0, int(offset[1]) - 16) : int(offset[1]) + 16])
+    return f", near {quoted(around.decode(errors='replace'))}"
 
 
 def _pieces(text: memoryview) -> Iterator[bytes]:

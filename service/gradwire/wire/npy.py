@@ -1,7 +1,11 @@
-"""NumPy's npy files."""
+"""NumPy's npy files.
+
+NumPy writes the headers but does not read them here. Its reader passes a file's text to Python's
+parser and then to `numpy.dtype`, where `m8[s/0]` divides by zero and kills the process.
+"""
 
 import io
-from functools import lru_cache
+import re
 from typing import NamedTuple
 
 from numpy.lib import format as npy_format
@@ -12,21 +16,33 @@ from gradwire.wire.budget import Reading
 from gradwire.wire.media import Buffer
 from gradwire_ops.errors import quoted
 from gradwire_ops.tensor.dense import Array, Shape, check_dense_shape
-from gradwire_ops.tensor.dtypes import DType
 
 _MAGIC = b"\x93NUMPY"
 _LENGTH_BYTES = {b"\x01\x00": 2, b"\x02\x00": 4, b"\x03\x00": 4}
 _LONGEST_HEADER = 10_000  # NumPy's own limit.
 
+# A Python dict of three entries. Other languages' writers vary their order, quotes and spacing, and
+# Python 2 put an L after integers. A list in `descr` is a record type.
+_ENTRY = re.compile(
+    r"""\s*+ (?:
+        ['"]descr['"] \s*+:\s*+ (?P<descr> '[^']*+' | "[^"]*+" | \[.*\] )
+      | ['"]fortran_order['"] \s*+:\s*+ (?P<fortran_order> True | False )
+      | ['"]shape['"] \s*+:\s*+ \(
+            (?P<shape> (?: \s*+ -?\d{1,20}+ L? \s*+ (?: , | (?=\)) ) )* ) \s*+ \)
+    ) \s*+ (?: , | (?=\}) )""",
+    re.VERBOSE | re.ASCII,
+)
+_EXTENT = re.compile(r"-?\d+")
+
 
 class Header(NamedTuple):
-    shape: Shape
+    descr: str
     fortran_order: bool
-    dtype: DType
+    shape: Shape
 
 
 def split(file: memoryview) -> tuple[Header, memoryview]:
-    """A file's header, and the bytes after it. NumPy's loader would allocate before checking."""
+    """A file's header, and the bytes after it."""
     if file[:6] != _MAGIC:
         raise MalformedBodyError(
             f"not an npy file: it starts with {quoted(bytes(file[:8]))}; write it with numpy.save"
@@ -41,13 +57,12 @@ def split(file: memoryview) -> tuple[Header, memoryview]:
             f"the npy header claims {length} bytes, in a file of {len(file)}; "
             f"it must fit the file, and have at most {_LONGEST_HEADER}"
         )
-    return _parse_header(bytes(file[8:end]), width), file[end:]
+    return _parse_header(str(file[8 + width : end], "latin-1").strip()), file[end:]
 
 
 def read(file: memoryview, reading: Reading) -> Array:
-    (shape, fortran_order, dtype), data = split(file)
-    dtype, shape = file_dtype(dtype, reading), check_dense_shape(shape)
-    array = view_array(data, dtype, shape, reading)
+    (descr, fortran_order, shape), data = split(file)
+    array = view_array(data, file_dtype(descr, reading), check_dense_shape(shape), reading)
     return array.reshape(shape[::-1]).T if fortran_order else array
 
 
@@ -58,13 +73,12 @@ def write(array: Array) -> list[Buffer]:
     return [header.getvalue(), bytes_of(array)]
 
 
-@lru_cache(maxsize=64)
-def _parse_header(text: bytes, width: int) -> Header:
-    # Version 3 differs from 2 only in how it spells the names of a record's fields.
-    parse = npy_format.read_array_header_1_0 if width == 2 else npy_format.read_array_header_2_0
-    try:
-        return Header(*parse(io.BytesIO(text)))
-    except Exception:  # It runs Python's parser, which has many ways to fail.
-        raise MalformedBodyError(
-            f"the npy header is damaged: {quoted(text[width:].rstrip())}"
-        ) from None
+def _parse_header(text: str) -> Header:
+    entries: dict[str, str] = {}
+    position = 1
+    while (entry := _ENTRY.match(text, position)) and (key := str(entry.lastgroup)) not in entries:
+        entries[key], position = entry[key], entry.end()
+    if len(entries) < 3 or text[0] != "{" or text[position:].lstrip() != "}":
+        raise MalformedBodyError(f"the npy header is damaged: {quoted(text)}")
+    shape = tuple(map(int, _EXTENT.findall(entries["shape"])))
+    return Header(entries["descr"].strip("'\""), entries["fortran_order"] == "True", shape)

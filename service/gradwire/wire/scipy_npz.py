@@ -50,7 +50,7 @@ def format_of(files: Mapping[str, memoryview]) -> str | None:
     if "format" not in files:
         return None
     header, data = npy.split(files["format"])
-    if header.dtype.kind not in "SU":
+    if not header.descr.lstrip("<>|=").startswith(("S", "U")):
         return None
     return bytes(data[:_LONGEST_FORMAT]).replace(b"\0", b"").decode("latin-1")
 
