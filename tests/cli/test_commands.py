@@ -1,5 +1,6 @@
 """`gradwire run`, `eval`, `ops` and `info`, through the console script's own entry point."""
 
+import io
 import json
 import socket
 import sys
@@ -13,6 +14,7 @@ import scipy.sparse
 
 from gradwire import __version__
 from gradwire.cli.main import main
+from gradwire.core.request import Reply
 
 
 @pytest.fixture
@@ -95,6 +97,23 @@ def test_stored_tensors_by_way_of_the_environment(gradwire, server, monkeypatch)
     monkeypatch.setenv("GRADWIRE_URL", server.url)
     assert "stored as cli.w" in gradwire("run negative x.npy --store out:cli.w").out
     assert data(gradwire("run sum x=ref:cli.w --json")) == {"out": [-9]}
+
+
+def test_standard_input(gradwire, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"[1, 2]")))
+    assert data(gradwire("run sum x=- --json")) == {"out": [3]}
+
+
+@pytest.mark.parametrize(("ok", "status", "verdict"), [(True, 0, "ok"), (False, 1, "WRONG")])
+def test_a_report_decides_the_status(gradwire, monkeypatch, ok, status, verdict):
+    def execute(self, target, mode, request):
+        assert (request.expect, request.rtol) == ({"out": 2}, 0.5)
+        meta = {"op": "abs", "mode": mode, "compute_ms": 1, "device": "cpu", "engine": "fused"}
+        return Reply({}, meta, {"ok": ok, "outputs": {"out": {"ok": ok, "hint": "[b]text"}}})
+
+    monkeypatch.setattr("gradwire.core.executor.Executor.execute", execute)
+    ran = gradwire("run abs x=1 expect.out=2 --rtol 0.5")
+    assert (ran.status, ran.out.splitlines()[1].split()) == (status, ["out", verdict, "[b]text"])
 
 
 def test_ops_and_info(gradwire, where):

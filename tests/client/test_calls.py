@@ -93,6 +93,19 @@ def test_outputs_are_writable_and_share_no_memory(gw, size):
     assert result["grad_y"].flags.aligned
 
 
+def test_a_reply_buffer_is_used_again_only_when_nothing_views_it(server):
+    def address(array):
+        return array.ctypes.data
+
+    with gradwire.Client(server.url) as gw:
+        add = gw.op("add").forward
+        x = np.zeros(200_000)
+        kept = add(x=x, y=1)["out"][::1000]
+        dropped = address(add(x=x, y=2)["out"])
+        assert address(add(x=x, y=3)["out"]) == dropped != address(kept)
+        assert (kept == 1).all()
+
+
 @pytest.mark.parametrize("kind", ["csr_array", "csr_matrix", "coo_array", "csc_array", "lil_array"])
 def test_scipy_in_and_out(gw, kind):
     x = getattr(scipy.sparse, kind)(MATRIX)
@@ -239,6 +252,14 @@ def test_the_async_client(server):
                 await product.forward(x=ref, y=1)
 
     asyncio.run(use())
+
+
+@pytest.mark.slow
+def test_a_refusal_arrives_even_while_a_large_upload_is_under_way(start_server):
+    url = start_server("--api-key", "secret", "--max-body", "1MiB").url
+    for key, kind in (("wrong", gradwire.AccessError), ("secret", gradwire.LimitError)):
+        with gradwire.Client(url, api_key=key) as gw, pytest.raises(kind):
+            gw.put("large", np.zeros(4_000_000))
 
 
 def test_progress_runs_to_the_total_both_ways(server):

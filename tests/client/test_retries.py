@@ -85,7 +85,7 @@ CHANGES = {
 
 def test_retry_after_is_honoured_and_the_whole_body_is_sent_again(gw, mock, waits):
     mock.script = [overloaded("7"), overloaded(formatdate(time.time() + 50, usegmt=True))]
-    assert gw.op("abs").forward(x=[0.5] * 100_000)["out"] == 7
+    assert gw.op("abs").forward(x=[0.5] * 200_000)["out"] == 7
     assert 7 <= waits[0] < 8
     assert 30 < waits[1] < 51
     assert len({body for _, body in mock.seen}) == 1

@@ -81,6 +81,7 @@ def test_constants_and_unused_results(remote, torch):
     assert not results["c"].requires_grad
 
 
+@pytest.mark.slow
 def test_bfloat16_and_torch_func(local, torch):
     square = gradwire.to_torch(local.program("sum(x * x)"))
     gradient = torch.func.grad(lambda x: square(x=x))(torch.tensor([1.0, 2], dtype=torch.bfloat16))

@@ -9,11 +9,11 @@ import anyio
 import httpx
 
 from gradwire.client import calls
+from gradwire.client.download import Buffers, Download, Progress
 from gradwire.client.function import FunctionMaker, Subject
 from gradwire.client.transfer import (
     DEFAULT_RETRIES,
     DEFAULT_TIMEOUT,
-    Progress,
     Transfer,
     httpx_options,
 )
@@ -37,6 +37,7 @@ class AsyncClient(FunctionMaker[Coroutine[Any, Any, Result]]):
         progress: Progress | None = None,
     ) -> None:
         self._http = httpx.AsyncClient(**httpx_options(url, api_key, timeout, verify))
+        self._buffers = Buffers()
         self._retries = retries
         self._progress = progress
 
@@ -70,6 +71,7 @@ class AsyncClient(FunctionMaker[Coroutine[Any, Any, Result]]):
         return await self._perform(calls.info())
 
     async def close(self) -> None:
+        self._buffers.close()
         await self._http.aclose()
 
     async def __aenter__(self) -> Self:
@@ -87,7 +89,7 @@ class AsyncClient(FunctionMaker[Coroutine[Any, Any, Result]]):
             try:
                 request = transfer.request(self._http)
                 async with aclosing(await self._http.send(request, stream=True)) as response:
-                    download = transfer.download(response)
+                    download = Download(response.headers, self._buffers, self._progress)
                     async for piece in response.aiter_bytes():
                         download.add(piece)
             except httpx.RequestError as failure:

@@ -8,11 +8,11 @@ from typing import Any, Self, TypeVar
 import httpx
 
 from gradwire.client import calls
+from gradwire.client.download import Buffers, Download, Progress
 from gradwire.client.function import FunctionMaker, Subject
 from gradwire.client.transfer import (
     DEFAULT_RETRIES,
     DEFAULT_TIMEOUT,
-    Progress,
     Transfer,
     httpx_options,
 )
@@ -42,6 +42,7 @@ class Client(FunctionMaker[Result]):
         progress: Progress | None = None,
     ) -> None:
         self._http = httpx.Client(**httpx_options(url, api_key, timeout, verify))
+        self._buffers = Buffers()
         self._retries = retries
         self._progress = progress
 
@@ -75,6 +76,7 @@ class Client(FunctionMaker[Result]):
         return self._perform(calls.info())
 
     def close(self) -> None:
+        self._buffers.close()
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -92,7 +94,7 @@ class Client(FunctionMaker[Result]):
             try:
                 request = transfer.request(self._http)
                 with closing(self._http.send(request, stream=True)) as response:
-                    download = transfer.download(response)
+                    download = Download(response.headers, self._buffers, self._progress)
                     for piece in response.iter_bytes():
                         download.add(piece)
             except httpx.RequestError as failure:

@@ -5,31 +5,28 @@ import os
 import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import httpx
 import msgspec
-import numpy as np
 
 from gradwire import __version__
 from gradwire.client.calls import Call
+from gradwire.client.download import Progress
 from gradwire.client.errors import Error, ServerError, UnavailableError, error_for
 from gradwire.wire.media import Buffer
-from gradwire_ops.backends.context import allocate_fresh
 from gradwire_ops.errors import RefusalError, quoted
 
 T = TypeVar("T")
-# Called with "upload" or "download", the bytes moved so far, and the total.
-Progress: TypeAlias = Callable[[str, int, int], object]
 
 DEFAULT_URL = "http://localhost:8000"
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_RETRIES = 3
 _CONNECT_TIMEOUT = 10.0
 # httpx copies each piece that it sends, and copies the rest again after every partial write.
-_PIECE = 1 << 18
+_PIECE = 1 << 20
 _FIRST_BACKOFF = 0.1
 _LONGEST_WAIT = 60.0
 _BUSY = (429, 502, 503)
@@ -65,33 +62,6 @@ def httpx_options(
     }
 
 
-class Download:
-    """A reply's body, read into one aligned buffer that its arrays then live in."""
-
-    def __init__(self, response: httpx.Response, progress: Progress | None) -> None:
-        length = response.headers.get("content-length", "")
-        # A proxy may have chunked or compressed the reply, and then its size is unknown.
-        known = length.isdecimal() and "content-encoding" not in response.headers
-        self._buffer = allocate_fresh(int(length) if known else 0).data
-        self._progress = progress if known else None
-        self._filled = 0
-
-    def add(self, piece: bytes) -> None:
-        end = self._filled + len(piece)
-        if end > len(self._buffer):
-            larger = allocate_fresh(2 * end)
-            larger[: self._filled] = np.frombuffer(self.body, np.uint8)
-            self._buffer = larger.data
-        self._buffer[self._filled : end] = piece
-        self._filled = end
-        if self._progress:
-            self._progress("download", end, len(self._buffer))
-
-    @property
-    def body(self) -> memoryview:
-        return self._buffer[: self._filled]
-
-
 class Transfer(Generic[T]):
     """One call, through however many attempts it takes."""
 
@@ -116,9 +86,6 @@ class Transfer(Generic[T]):
         return http.build_request(
             call.method, call.path, params=call.query or None, headers=headers, content=content
         )
-
-    def download(self, response: httpx.Response) -> Download:
-        return Download(response, self._progress)
 
     def read(self, response: httpx.Response, body: memoryview) -> T:
         try:
