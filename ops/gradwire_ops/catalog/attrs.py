@@ -84,6 +84,8 @@ class Attr:
 
 
 def _integer(value: object) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # Some languages' encoders write every number so.
     if type(value) is not int or abs(value) >= 2**63:
         raise ValueError
     return value

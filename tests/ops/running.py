@@ -1,0 +1,43 @@
+"""Runs ops and programs in process."""
+
+import numpy as np
+import pytest
+
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
+from gradwire_ops.program.parse import parse_program
+from gradwire_ops.run.call import Call
+from gradwire_ops.run.runtime import Runtime
+
+RUNTIME = Runtime()
+ENGINES = ("reference", "fused")
+DIFFERENTIABLE = [op for op in OPS.values() if op.differentiable]
+
+on_both_engines = pytest.mark.parametrize("engine", ENGINES)
+
+
+def op_name(op):
+    return op.name
+
+
+def prepare(target, mode, inputs, runtime=RUNTIME, **fields):
+    """`target` is an op's name, or else a program. Lists become arrays."""
+    found = OPS_AND_ALIASES.get(target) or parse_program(target)
+    tensors = {k: np.array(v) if isinstance(v, list) else v for k, v in inputs.items()}
+    return runtime.prepare(Call(found, mode, tensors, **{"device": "cpu", **fields}))
+
+
+def run(target, mode, inputs, **fields):
+    job = prepare(target, mode, inputs, **fields)
+    outputs = job.run(RunContext())
+    for name, spec in job.outputs.items():
+        assert (outputs[name].dtype, outputs[name].shape) == (spec.dtype, spec.shape)
+    return outputs
+
+
+def forward(target, inputs, **fields):
+    return run(target, "forward", inputs, **fields)["out"]
+
+
+def assert_equal(got, want):
+    np.testing.assert_array_equal(got, np.asarray(want), strict=True)

@@ -1,0 +1,182 @@
+"""The planner and the CPU's loops: random programs, sizes that need chunks, and what gets fused."""
+
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.cpu.engine import CpuEngine
+from gradwire_ops.backends.cpu.workers import Workers
+from gradwire_ops.errors import StoppedError
+from gradwire_ops.run.runtime import Runtime
+from tests.ops.running import assert_equal, forward, on_both_engines, prepare, run
+from tests.ops.sparse_tensors import whole_numbers
+from tests.ops.test_engines_agree import assert_agree
+
+STATEMENTS = [
+    "tanh({a}) * {b}",
+    "sin({a} + {b}) - erf({a}) * softplus({b})",
+    "where({a} > 0.1, {a}, {b} / 2)",
+    "{a} + sum({b}, axis={axis}, keepdims=True) / 9",
+    "{a} * max({b} + x / 7, axis={axis}, keepdims=True) / 3",
+    "{a} - mean({b})",
+    "flip({a}, {axis})",
+    "roll({a}, 2, {axis}) + {b}",
+    "pad({a}[1:, ::-1, 2:], [[0, 1], [0, 0], [1, 1]], value=0.5)",
+    "pad({a}[:1, 1:2, :1] * {b}[-1:, :1, 3:4], [[0, n - 1], [1, m - 2], [2, k - 3]]) + {b}",
+    "{a} * sum({b}[::2, 1::3, ::2]) / 50",
+    "reshape(transpose({a}, [2, 0, 1]), x.shape)",
+    "{a} * {b}[0] + {b}[:, :1, -1:]",
+    "concat([{a}[..., :2], {b}[..., 2:]], axis=2)",
+    "cumsum({a}, axis={axis}) / 5",
+    "take({a}, i % x.shape[{axis}], axis={axis})[:1, :1, :1] + {b}",
+    "index_add({a}, i, take({b}, flip(i), axis=2), axis=2)",
+    "{a} + take_along_axis({b}, argmax(x, axis={axis}, keepdims=True), axis={axis})",
+    "softmax({a}, {axis})",
+    "({a} @ transpose({b}, [0, 2, 1])) @ {a} / 99",
+    "{a} + transpose(broadcast_to(arange(m) / m, [k, n, m]), [1, 2, 0])",
+    "real(({a} + {b} * 1j) / (sum({b} * 1j, axis={axis}, keepdims=True) + 3))",
+]
+
+
+def random_program(seed):
+    rng = random.Random(seed)
+    names, lines = ["x", "y"], ["n, m, k = x.shape"]
+    for step in range(6):
+        choice = {"a": names[-1], "b": rng.choice(names), "axis": rng.randrange(3)}
+        lines.append(f"t{step} = {rng.choice(STATEMENTS).format(**choice)}")
+        names.append(f"t{step}")
+    return "\n".join([*lines, f"{names[-1]} * take(y, i)[0]"])
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 150))]
+)
+def test_random_programs_agree_with_the_reference(seed):
+    rng = np.random.default_rng(seed)
+    shape = [(2, 5, 19), (3, 3, 4), (40, 33, 70), (2, 3, 4100)][seed % 4]
+    x, y, g, v = rng.uniform(-1, 1, (4, *shape))
+    inputs = {"x": x, "y": y, "i": rng.integers(-4, 4, 21), "grad_out": g, "grad_x_grad": v}
+    assert_agree(random_program(seed), "double-grad", inputs)
+
+
+@pytest.mark.parametrize("shape", [(700, 1, 900), (3, 5, 70_001), (50_000, 7, 3)])
+def test_chunked_reductions_over_any_axes_are_exact(shape):
+    x = whole_numbers(shape, 0).astype("float32")
+    axes = [(0,), (1,), (2,), (0, 2), (0, 1, 2)]
+    reductions = {
+        f"{name}{at}": (name, axis) for at, axis in enumerate(axes) for name in ("sum", "max")
+    }
+    program = "\n".join(
+        f"{result} = {name}(x, {axis})" for result, (name, axis) in reductions.items()
+    )
+    got = run(program, "forward", {"x": x}, engine="fused", outputs=list(reductions))
+    for result, (name, axis) in reductions.items():
+        assert_equal(got[result], getattr(x, name)(axis))
+
+
+def test_a_long_chain_is_cut_into_kernels():
+    program = "h = x\n" + "h = sin(h) + x / 4\n" * 150 + "sum(h)"
+    assert_agree(program, "grad", {"x": np.linspace(-1, 1, 21)})
+
+
+@pytest.mark.parametrize(
+    ("program", "shapes", "kernels"),
+    [
+        ("maximum(x, y)", {"x": (64, 32), "y": (32,)}, 1),
+        ("x * y", {"x": (64, 1), "y": (1, 32)}, 1),
+        ("sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)", {"x": (99,)}, 1),
+        ("logsumexp(x, axis=1)", {"x": (64, 32)}, 3),
+    ],
+)
+def test_a_gradient_needs_few_kernels_and_a_new_size_none(program, shapes, kernels):
+    runtime = Runtime()
+    for scale in (1, 3):
+        inputs = {
+            k: np.ones([n if n == 1 else n * scale for n in shape]) for k, shape in shapes.items()
+        }
+        run(program, "grad", inputs, engine="fused", runtime=runtime)
+        assert runtime.cache_stats()["kernels"].misses == kernels
+
+
+def test_a_new_number_compiles_nothing():
+    runtime = Runtime()
+    for rate in (0.5, 0.25):
+        got = forward(
+            "w - rate * w", {"w": np.float32([8]), "rate": rate}, engine="fused", runtime=runtime
+        )
+        assert_equal(got, np.float32([8 - 8 * rate]))
+    assert runtime.cache_stats()["kernels"].misses == 1
+
+
+def misaligned(array):
+    body = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    body[...] = array
+    return body
+
+
+@on_both_engines
+def test_bits_do_not_depend_on_threads_alignment_or_memory_order(engine):
+    x = np.random.default_rng(0).standard_normal((900, 1100))
+    program = (
+        "a = sum(sin(x)); b = sum(x, axis=0); c = sum(x, axis=1); d = x @ x[0]; return a, b, c, d"
+    )
+    want = run(program, "forward", {"x": x}, engine=engine, runtime=Runtime(threads=1))
+    runtime = Runtime(threads=5)
+    for variant in (x, misaligned(x), np.asfortranarray(x)):
+        got = run(program, "forward", {"x": variant}, engine=engine, runtime=runtime)
+        assert all(got[name].tobytes() == want[name].tobytes() for name in want)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        ((900, 80), (80, 70)),
+        ((70, 80), (80, 900)),
+        ((20, 40_000), (40_000, 9)),
+        ((7, 90, 90), (7, 90, 90)),
+    ],
+)
+def test_a_product_cut_into_pieces_is_the_product(monkeypatch, x, y):
+    workers = Workers(3, own_blas=False)
+    workers.own_blas = True  # Without pinning this process's BLAS.
+    runtime = Runtime()
+    monkeypatch.setitem(runtime._devices.engines, ("cpu", "fused"), CpuEngine(workers))
+    inputs = {"x": whole_numbers(x, 0), "y": whole_numbers(y, 1)}
+    assert_equal(
+        forward("matmul", inputs, engine="fused", runtime=runtime), inputs["x"] @ inputs["y"]
+    )
+
+
+@on_both_engines
+@pytest.mark.parametrize(
+    "program",
+    ["maximum(x, x[0])", "sum(softmax(x @ x.T))", "cumsum(x.T)", "x[argmax(x, axis=0)]", "prod(x)"],
+)
+def test_a_run_stays_within_its_estimate(engine, program):
+    job = prepare(program, "grad", {"x": np.ones((400, 500), "float32")}, engine=engine)
+    job.run(RunContext())
+    tracemalloc.start()
+    try:
+        job.run(RunContext())
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # Beside arrays there are NumPy's fixed buffers and the interpreter's own objects.
+    assert peak <= job.peak_bytes + 2**18
+
+
+def test_the_stop_flag_ends_a_running_kernel():
+    """Left alone, this would run for minutes."""
+    program = "sum(sin(x[:, None] * x[None, :]))"
+    job = prepare(program, "forward", {"x": np.ones(2**18)}, engine="fused")
+
+    def allocate(nbytes):
+        context.stop.stop()  # After the check between steps, so that the kernel must see it.
+        return np.empty(nbytes, np.uint8)
+
+    context = RunContext(allocate)
+    with pytest.raises(StoppedError):
+        job.run(context)
