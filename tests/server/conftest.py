@@ -5,10 +5,13 @@ from tests.server.process import Server
 
 
 @pytest.fixture(scope="session")
-def tight_server():
+def tight_server(tmp_path_factory):
     """Limits that a test can reach. Its timeouts are long, so they end nothing by accident."""
     limits = ["--max-memory", "64MiB", "--max-body", "80MiB", "--max-store", "4MiB"]
-    with Server(*limits, "--max-queue", 2, "--threads", 2) as running:
+    programs = tmp_path_factory.mktemp("programs")
+    (programs / "cube.gw").write_text("# A comment.\nloss = sum(k * x ** 3)\n")
+    (programs / "notes.txt").write_text("not a program")
+    with Server(*limits, "--max-queue", 2, "--threads", 2, "--programs", programs) as running:
         yield running
         faults = running.events("fault")
     assert not faults

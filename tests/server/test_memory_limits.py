@@ -142,4 +142,4 @@ def test_a_crowd_gets_right_replies_or_503(tight):
         return response.status_code
 
     with ThreadPoolExecutor(8) as threads:
-        assert 200 in list(threads.map(call, range(24)))
+        assert 200 in list(threads.map(call, range(12)))

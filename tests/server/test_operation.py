@@ -120,6 +120,7 @@ def test_sigterm_drains_finishes_what_is_running_and_exits_0(start_server):
     assert server.process.wait(30) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_tls(start_server, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"

@@ -142,19 +142,13 @@ def test_the_docs_page_needs_no_other_host(http):
     problem(http.get("/docs/__init__.py"), 404, "not_found")
 
 
-def test_named_programs(start_server, tmp_path):
-    (tmp_path / "cube.gw").write_text("# A comment.\nloss = sum(k * x ** 3)\n")
-    (tmp_path / "notes.txt").write_text("not a program")
-    with start_server("--programs", tmp_path).client() as http:
-        (listed,) = http.get("/v1/programs").json()["programs"]
-        request = {"inputs": {"x": [1, 2], "k": 2}, "outputs": ["loss", "grad_x"]}
-        response = http.post("/v1/programs/cube/grad", json=request)
-        missing = http.post("/v1/programs/cub/grad", json=request)
-    assert (listed["name"], set(listed["inputs"]), listed["results"]) == (
-        "cube",
-        {"k", "x"},
-        ["loss"],
-    )
+def test_named_programs(tight):
+    (listed,) = tight.get("/v1/programs").json()["programs"]
+    assert (listed["name"], listed["results"]) == ("cube", ["loss"])
+    assert set(listed["inputs"]) == {"k", "x"}
+    request = {"inputs": {"x": [1, 2], "k": 2}, "outputs": ["loss", "grad_x"]}
+    response = tight.post("/v1/programs/cube/grad", json=request)
     assert data(response) == {"loss": [18], "grad_x": [6, 24]}
     assert response.json()["meta"]["op"] == "cube"
+    missing = tight.post("/v1/programs/cub/grad", json=request)
     assert "'cube'" in problem(missing, 404, "unknown_program")["detail"]

@@ -4,7 +4,6 @@ import asyncio
 import gc
 from contextlib import suppress
 from dataclasses import replace
-from os import cpu_count
 from typing import Any
 
 from gradwire import __version__
@@ -19,6 +18,7 @@ from gradwire.server.admission import Lane, MemoryGate, WaitingRoom
 from gradwire.server.journal import Journal
 from gradwire.server.settings import Settings, SettingsError
 from gradwire.wire import Limits
+from gradwire_ops.backends.cpu.workers import usable_cores
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dense import MAX_RANK
@@ -50,7 +50,7 @@ class Service:
         self.executor = Executor(self.runtime, self.store, self.memory)
         self.room = WaitingRoom(settings.max_queue)
         self.gate = MemoryGate(self.memory, self.room)
-        cores = settings.threads or cpu_count() or 1
+        cores = settings.threads or usable_cores()
         width = min(max(cores, _FEWEST_HEAVY_THREADS), _MOST_HEAVY_THREADS)
         self.heavy = Lane("heavy", width, self.room)
         self.light = Lane("light", _LIGHT_THREADS, self.room)
