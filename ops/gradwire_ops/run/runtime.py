@@ -1,5 +1,6 @@
 """The front door: prepares calls, and caches what does not depend on their data."""
 
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from gradwire_ops.backends.interface import Executable
@@ -74,20 +75,22 @@ class Runtime:
     def cache_stats(self) -> dict[str, CacheStats]:
         return {name: cache.stats() for name, cache in self._caches.items()}
 
-    def prepare(self, call: Call) -> Job:
-        """Raises a `RefusalError` for whatever can be known to be wrong without computing."""
+    def prepare(self, call: Call, tracer: Callable[[Signature], Trace] = trace) -> Job:
+        """Raises a `RefusalError` for whatever can be known to be wrong without computing.
+
+        Another `tracer`, which must be hashable, computes something else from the same call.
+        """
         signature = signature_of(call)
-        traced = self._graphs.get(signature) or self._trace(signature)
+        key = signature if tracer is trace else (signature, tracer)
+        traced = self._graphs.get(key) or self._keep_trace(key, signature, tracer(signature))
         choice = self._devices.choose(call, traced.workload)
         executable = None
         if not call.dry_run:
-            executable = self._plans.get((signature, choice))
+            executable = self._plans.get((key, choice))
             if executable is None:
                 traced.workload.check_possible()
                 executable = self._devices.engines[choice].load(traced.trace.roots)
-                self._plans.put(
-                    (signature, choice), executable, _weight(signature, executable.nodes)
-                )
+                self._plans.put((key, choice), executable, _weight(signature, executable.nodes))
         return _job(call, traced.trace, choice, executable)
 
     def prepare_quick(self, call: Call) -> Job | None:
@@ -117,10 +120,9 @@ class Runtime:
     def close(self) -> None:
         self._devices.close()
 
-    def _trace(self, signature: Signature) -> _Traced:
-        found = trace(signature)
+    def _keep_trace(self, key: Hashable, signature: Signature, found: Trace) -> _Traced:
         traced = _Traced(found, Workload.of(signature, found))
-        return self._graphs.put(signature, traced, _weight(signature, len(found.roots[0].graph)))
+        return self._graphs.put(key, traced, _weight(signature, len(found.roots[0].graph)))
 
 
 def _job(call: Call, found: Trace, choice: tuple[str, str], executable: Executable | None) -> Job:

@@ -43,8 +43,8 @@ class Trace:
     checks: tuple[Check, ...]
 
 
-def trace(signature: Signature) -> Trace:
-    tracer = _Tracer(signature)
+def trace(signature: Signature, graph: Graph | None = None) -> Trace:
+    tracer = _Tracer(signature, Graph() if graph is None else graph)
     specs: dict[str, TensorSpec] = {}
     roots: list[Node] = []
     for meaning in tracer.wanted:
@@ -60,7 +60,7 @@ def trace(signature: Signature) -> Trace:
 
 
 class _Tracer:
-    def __init__(self, signature: Signature) -> None:
+    def __init__(self, signature: Signature, graph: Graph) -> None:
         check_mode(signature.mode)
         self.mode = signature.mode
         self.sent = {sent.name: sent for sent in signature.inputs}
@@ -71,7 +71,7 @@ class _Tracer:
             else ProgramForward(target)
         )
         self._check_names()
-        self.binder = Binder(Graph(), signature.cast)
+        self.binder = Binder(graph, signature.cast)
         self.inputs = {
             name: self.binder.input(self.sent[name], name in forward.index_inputs)
             for name in forward.inputs
