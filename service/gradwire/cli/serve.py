@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from gradwire.cluster.layout import RayOptions
 from gradwire.core.sizes import parse_size
 from gradwire.server.settings import Settings, SettingsError
 
@@ -79,6 +80,7 @@ def _file(text: str) -> Any:
 
 
 def serve(
+    context: typer.Context,
     host: Annotated[str, typer.Option(help="Address to listen on.")] = Settings.host,
     port: Annotated[
         int, typer.Option("--port", parser=_port, metavar="PORT", help="0 picks a free port.")
@@ -128,10 +130,19 @@ def serve(
     ] = None,
     tls_cert: Annotated[Path | None, _file("Serve HTTPS with this PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, _file("Its private key, if in a file of its own.")] = None,
+    ray: Annotated[bool, _option("Ray", "Run as replicas on Ray Serve.", "--ray")] = False,
+    ray_address: Annotated[
+        str | None,
+        _option("Ray", "A cluster to join.", metavar="HOST:PORT|auto", show_default="start one"),
+    ] = None,
+    replicas: Annotated[
+        int | None, _option("Ray", "How many replicas.", min=1, show_default="1")
+    ] = None,
+    max_replicas: Annotated[
+        int | None, _option("Ray", "Add replicas under load, up to this many.", min=1)
+    ] = None,
 ) -> None:
     """Start the server."""
-    from gradwire.server.run import run
-
     defaults = Settings()
     settings = Settings(
         host=host,
@@ -156,7 +167,26 @@ def serve(
         log_level=log_level.value,
     )
     try:
-        run(settings)
+        if not ray and (ray_address is not None or replicas or max_replicas):
+            raise SettingsError("--ray-address, --replicas and --max-replicas need --ray")
+        options = RayOptions(
+            address=ray_address,
+            replicas=replicas or 1,
+            max_replicas=max_replicas or replicas or 1,
+            memory_is_default=max_memory is None,
+        )
+        # A caller that only wants the flags parsed passes a function to receive them.
+        (context.obj or _start)(settings, options if ray else None)
     except SettingsError as error:
         typer.echo(f"gradwire: {error}", err=True)
         raise typer.Exit(2) from None
+
+
+def _start(settings: Settings, options: RayOptions | None) -> None:
+    from gradwire.cluster.launch import launch
+    from gradwire.server.run import run
+
+    if options is None:
+        run(settings)
+    else:
+        launch(settings, options)

@@ -1,43 +1,57 @@
-"""The store of a single process."""
+"""The store of a single process, and the bookkeeping that a cluster's store shares with it."""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Mapping
 from itertools import islice
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from gradwire.core.errors import StoreFullError, UnknownTensorError
 from gradwire.core.sizes import format_size
-from gradwire.core.store import Entry, Listed, Snapshot, charge_for
+from gradwire.core.store import Entry, Listed, charge_for
 from gradwire_ops.errors import OverloadedError, unknown_name
-from gradwire_ops.tensor.values import Tensor, device_of, spec_of
+from gradwire_ops.tensor.values import Tensor, TensorSpec
 
 _MOST_NAMES_COMPARED = 64
 
 
-class _Slot(NamedTuple):
-    entry: Entry
+class _Described(Protocol):
+    @property
+    def spec(self) -> TensorSpec: ...
+
+    @property
+    def device(self) -> str: ...
+
+
+E = TypeVar("E", bound=_Described)
+
+
+class _Slot(NamedTuple, Generic[E]):
+    entry: E
     charge: int
     ttl: float | None
     expires: float
 
 
-class LocalStore:
-    """A tensor that was replaced or deleted takes up room until the last request lets go of it."""
+class Ledger(Generic[E]):
+    """Names, room and expiry. An entry is a tensor, or stands for one that is kept elsewhere.
+
+    A tensor that was replaced or deleted takes up room until the last request lets go of it.
+    """
 
     def __init__(self, limit: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.limit = limit
         self.used = 0
         self._clock = clock
         self._lock = threading.Lock()
-        self._tenants: dict[str, dict[str, _Slot]] = {}
-        self._snapshots: set[_Snapshot] = set()
-        self._retired: WeakKeyDictionary[Entry, int] = WeakKeyDictionary()
+        self._tenants: dict[str, dict[str, _Slot[E]]] = {}
+        self._snapshots: set[_Snapshot[E]] = set()
+        self._retired: WeakKeyDictionary[E, int] = WeakKeyDictionary()
         self._next_expiry = math.inf
 
-    def snapshot(self, tenant: str) -> Snapshot:
+    def snapshot(self, tenant: str) -> "_Snapshot[E]":
         snapshot = _Snapshot(self, tenant)
         with self._lock:
             self._drop_expired()
@@ -48,20 +62,20 @@ class LocalStore:
         with self._lock:
             self._check_room(tenant, charges)
 
-    def put(self, tenant: str, name: str, tensor: Tensor, ttl: float | None) -> None:
-        charge = charge_for(spec_of(tensor))
+    def enter(self, tenant: str, name: str, entry: E, ttl: float | None) -> None:
+        charge = charge_for(entry.spec)
         with self._lock:
             self._check_room(tenant, {name: charge})
-            self._set(tenant, name, self._slot(tensor, charge, ttl))
+            self._set(tenant, name, self._slot(entry, charge, ttl))
 
-    def update(self, tenant: str, tensors: Mapping[str, Tensor]) -> None:
-        charges = {name: charge_for(spec_of(tensor)) for name, tensor in tensors.items()}
+    def enter_all(self, tenant: str, entries: Mapping[str, E]) -> None:
+        charges = {name: charge_for(entry.spec) for name, entry in entries.items()}
         with self._lock:
             self._check_room(tenant, charges)
             slots = self._slots(tenant)
-            for name, tensor in tensors.items():
+            for name, entry in entries.items():
                 ttl = slots[name].ttl if name in slots else None
-                self._set(tenant, name, self._slot(tensor, charges[name], ttl))
+                self._set(tenant, name, self._slot(entry, charges[name], ttl))
 
     def delete(self, tenant: str, name: str) -> None:
         with self._lock:
@@ -78,8 +92,8 @@ class LocalStore:
         return [
             Listed(
                 name,
-                spec_of(slot.entry.tensor),
-                device_of(slot.entry.tensor),
+                slot.entry.spec,
+                slot.entry.device,
                 None if slot.ttl is None else slot.expires - now,
             )
             for name, slot in sorted(slots.items())
@@ -89,13 +103,13 @@ class LocalStore:
         with self._lock:
             self._drop_expired()
 
-    def _slots(self, tenant: str) -> dict[str, _Slot]:
+    def _slots(self, tenant: str) -> dict[str, _Slot[E]]:
         return self._tenants.setdefault(tenant, {})
 
-    def _slot(self, tensor: Tensor, charge: int, ttl: float | None) -> _Slot:
-        return _Slot(Entry(tensor), charge, ttl, math.inf if ttl is None else self._clock() + ttl)
+    def _slot(self, entry: E, charge: int, ttl: float | None) -> _Slot[E]:
+        return _Slot(entry, charge, ttl, math.inf if ttl is None else self._clock() + ttl)
 
-    def _set(self, tenant: str, name: str, slot: _Slot | None) -> None:
+    def _set(self, tenant: str, name: str, slot: _Slot[E] | None) -> None:
         slots = self._slots(tenant)
         old = slots.pop(name, None)
         for snapshot in self._snapshots:
@@ -145,15 +159,25 @@ class LocalStore:
         return UnknownTensorError(detail, field)
 
 
-class _Snapshot:
+class LocalStore(Ledger[Entry]):
+    remote = False
+
+    def put(self, tenant: str, name: str, tensor: Tensor, ttl: float | None) -> None:
+        self.enter(tenant, name, Entry(tensor), ttl)
+
+    def update(self, tenant: str, tensors: Mapping[str, Tensor]) -> None:
+        self.enter_all(tenant, {name: Entry(tensor) for name, tensor in tensors.items()})
+
+
+class _Snapshot(Generic[E]):
     """Free to take: while it is open, writers leave in `earlier` whatever they replace."""
 
-    def __init__(self, store: LocalStore, tenant: str) -> None:
+    def __init__(self, store: Ledger[E], tenant: str) -> None:
         self.tenant = tenant
-        self.earlier: dict[str, Entry | None] = {}
+        self.earlier: dict[str, E | None] = {}
         self._store = store
 
-    def read(self, names: Mapping[str, str]) -> dict[str, Entry]:
+    def read(self, names: Mapping[str, str]) -> dict[str, E]:
         try:
             with self._store._lock:
                 return {field: self._entry(name, field) for field, name in names.items()}
@@ -166,7 +190,7 @@ class _Snapshot:
                 self._store._snapshots.discard(self)
             self.earlier.clear()
 
-    def _entry(self, name: str, field: str) -> Entry:
+    def _entry(self, name: str, field: str) -> E:
         slot = self._store._slots(self.tenant).get(name)
         entry = self.earlier.get(name, slot.entry if slot else None)
         if entry is None:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gradwire.core.sizes import KIB
 from gradwire_ops.errors import InvalidRequestError, quoted
-from gradwire_ops.tensor.values import Tensor, TensorSpec
+from gradwire_ops.tensor.values import Tensor, TensorSpec, device_of, spec_of
 
 DEFAULT_TENANT = "default"
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
@@ -21,6 +21,14 @@ class Entry:
     """One version of a stored tensor. Whoever uses the tensor holds this, so it stays counted."""
 
     tensor: Tensor
+
+    @property
+    def spec(self) -> TensorSpec:
+        return spec_of(self.tensor)
+
+    @property
+    def device(self) -> str:
+        return device_of(self.tensor)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,8 @@ class Store(Protocol):
     """Thread-safe. Tensors handed to it are immutable, and share memory with no request."""
 
     limit: int
+    # If so, all but `used`, `snapshot` and `drop_expired` may block, and stay off the event loop.
+    remote: bool
 
     @property
     def used(self) -> int: ...

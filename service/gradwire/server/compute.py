@@ -9,7 +9,7 @@ from time import perf_counter
 import msgspec
 
 from gradwire.core.executor import Task
-from gradwire.core.request import Reply, Request
+from gradwire.core.request import Ref, Reply, Request
 from gradwire.core.sizes import KIB, MIB
 from gradwire.core.targets import EVAL, Target, op_target, program_target
 from gradwire.server.codec import Codec, NativeCodec, decoding_size
@@ -57,7 +57,8 @@ async def compute(
     def steps(body: memoryview) -> Steps[tuple[Task, Reply, Body]]:
         request = yield from _decode(exchange, passage, codec, body)
         planning = Work(len(request.program or "") * _BYTES_PER_CHARACTER)
-        if request.program and len(request.program) > _LOOP_PROGRAM:
+        may_block = service.store.remote and _uses_store(request)
+        if may_block or (request.program and len(request.program) > _LOOP_PROGRAM):
             yield planning
         bound = executor.bind(target, mode, request, exchange.tenant, snapshot)
         task = quick = executor.prepare_quick(bound)
@@ -87,8 +88,13 @@ async def compute(
             task, reply, body = await passage.run(steps(await passage.read_body(codec.body_limit)))
         finally:
             snapshot.close()
-        task.commit()
+        if task.describes:
+            await service.use_store(task.commit)
         await exchange.respond(200, body, _headers(exchange, reply))
+
+
+def _uses_store(request: Request) -> bool:
+    return bool(request.store) or any(isinstance(x, Ref) for x in request.inputs.values())
 
 
 class _TooMuchForTheLoopError(Exception):

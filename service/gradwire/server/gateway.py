@@ -4,6 +4,7 @@ Routes that carry tensors are dispatched here, since FastAPI's layers cost as mu
 request and would buffer a large one. Every other route is FastAPI's.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Any
@@ -79,6 +80,9 @@ class Gateway:
         except ClientGoneError as error:
             _detach(error)
             exchange.record.status = _CLIENT_GONE
+        except asyncio.CancelledError:  # How Ray Serve says that the client has gone.
+            exchange.record.status = exchange.record.status or _CLIENT_GONE
+            raise
         except MemoryError as error:
             _detach(error)
             return OverloadedError("the machine ran out of memory; try again shortly")

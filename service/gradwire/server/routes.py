@@ -46,7 +46,7 @@ def add_listings(api: FastAPI, service: Service) -> None:
 
     @api.delete("/v1/tensors/{name}")
     async def delete_tensor(name: str, request: Request) -> Response:
-        service.store.delete(_tenant(request), name)
+        await service.use_store(lambda: service.store.delete(_tenant(request), name))
         return Response(status_code=204)
 
     @api.get("/v1/info")

@@ -12,23 +12,22 @@ from typing import Any, cast
 
 import uvicorn
 
-from gradwire.core.executor import INSTANCE
 from gradwire.server.app import create_app
 from gradwire.server.protocol import GuardedProtocol
 from gradwire.server.service import Service
 from gradwire.server.settings import Settings, SettingsError
 
 # Above the minute for which balancers keep an idle connection: the side that sends should close.
-_KEEP_ALIVE_SECONDS = 75
+KEEP_ALIVE_SECONDS = 75
 # The event loop needs the GIL several times for each request. While a thread plans a large
 # program, it would wait Python's default of 5 ms every time.
-_SWITCH_SECONDS = 0.0005
+SWITCH_SECONDS = 0.0005
 
 
 def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `SettingsError` if it cannot start."""
-    tls = _tls_context(settings)
-    with closing(Service(settings)) as service, _listen(settings) as listener:
+    tls = tls_context(settings)
+    with closing(Service(settings)) as service, listen(settings) as listener:
         service.journal.capture_logging()
         service.warm_up()
         app = create_app(service)
@@ -47,14 +46,15 @@ def run(settings: Settings) -> None:
             proxy_headers=False,
             server_header=False,
             workers=1,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_lame_duck=cast(int, settings.drain),
             timeout_graceful_shutdown=cast(int, settings.deadline + settings.io_timeout),
             ssl_context_factory=None if tls is None else lambda config, default: tls,
         )
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        sys.setswitchinterval(SWITCH_SECONDS)
         gc.freeze()  # Or every full collection would pause all requests to walk the libraries.
-        _Server(config, service, _url(listener, secure=tls is not None)).run([listener])
+        host, port = listener.getsockname()[:2]
+        _Server(config, service, url_of(host, port, secure=tls is not None)).run([listener])
         service.journal.write("info", "stop", {"message": "Gradwire has stopped"}, always=True)
 
 
@@ -66,12 +66,8 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        service = self._service
         line = {"message": f"Gradwire is listening on {self._url}", "url": self._url}
-        line |= {"instance": INSTANCE, **service.info()}
-        if service.runtime.gpu_absence is not None:
-            line["no_gpu"] = service.runtime.gpu_absence
-        service.journal.write("info", "start", line, always=True)
+        self._service.announce("start", line)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own handler raises the signal again at the end, so the status would not be 0.
@@ -79,7 +75,7 @@ class _Server(uvicorn.Server):
         self.should_exit = self._service.draining = True
 
 
-def _listen(settings: Settings) -> socket.socket:
+def listen(settings: Settings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         return socket.create_server(
@@ -93,12 +89,11 @@ def _listen(settings: Settings) -> socket.socket:
         ) from None
 
 
-def _url(listener: socket.socket, secure: bool) -> str:
-    host, port = listener.getsockname()[:2]
+def url_of(host: str, port: int, secure: bool) -> str:
     return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
     if settings.tls_cert is None:
         if settings.tls_key is not None:
             raise SettingsError("--tls-key needs --tls-cert")

@@ -2,12 +2,13 @@
 
 import asyncio
 import gc
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from gradwire import __version__
-from gradwire.core.executor import Executor
+from gradwire.core.executor import INSTANCE, Executor
 from gradwire.core.local_store import LocalStore
 from gradwire.core.memory import Memory
 from gradwire.core.request import Request
@@ -22,6 +23,8 @@ from gradwire_ops.backends.cpu.workers import usable_cores
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dense import MAX_RANK
+
+T = TypeVar("T")
 
 _LIGHT_THREADS = 4
 # Each large job already spreads over every core. More of them only overlap their serial parts.
@@ -85,6 +88,17 @@ class Service:
                 "io_timeout": settings.io_timeout,
             },
         }
+
+    def announce(self, event: str, fields: dict[str, Any]) -> None:
+        """The start-up line."""
+        line = {**fields, "instance": INSTANCE, **self.info()}
+        if self.runtime.gpu_absence is not None:
+            line["no_gpu"] = self.runtime.gpu_absence
+        self.journal.write("info", event, line, always=True)
+
+    async def use_store(self, use: Callable[[], T]) -> T:
+        """For callers on the event loop, which a remote store must not hold up."""
+        return await asyncio.to_thread(use) if self.store.remote else use()
 
     async def keep_tidy(self) -> None:
         lingered = False

@@ -22,7 +22,7 @@ async def put_tensor(service: Service, exchange: Exchange, name: str) -> None:
     content_type = exchange.header(b"content-type")
     content_encoding = exchange.header(b"content-encoding")
     limit = wire.body_limit(content_type, service.limits)
-    service.store.check_room(exchange.tenant, {name: 0})
+    await service.use_store(lambda: service.store.check_room(exchange.tenant, {name: 0}))
 
     def steps(body: memoryview) -> Steps[Tensor]:
         yield Work(decoding_size(exchange, body))
@@ -37,7 +37,7 @@ async def put_tensor(service: Service, exchange: Exchange, name: str) -> None:
 
     with Passage(service, exchange) as passage:
         kept = await passage.run(steps(await passage.read_body(limit)))
-        service.store.put(exchange.tenant, name, kept, ttl)
+        await service.use_store(lambda: service.store.put(exchange.tenant, name, kept, ttl))
     exchange.record.device = device_of(kept)
     content = json.dumps({"ref": name, "dtype": NAMES[kept.dtype], "shape": kept.shape}).encode()
     await exchange.respond(200, Body("application/json", [content], len(content)), [])
@@ -45,7 +45,8 @@ async def put_tensor(service: Service, exchange: Exchange, name: str) -> None:
 
 async def get_tensor(service: Service, exchange: Exchange, name: str) -> None:
     query = list(_options(exchange, "void").items())
-    entry = service.store.snapshot(exchange.tenant).read({"name": name})["name"]
+    snapshot = service.store.snapshot(exchange.tenant)
+    entry = await service.use_store(lambda: snapshot.read({"name": name})["name"])
     spec = spec_of(entry.tensor)
     exchange.record.device = device_of(entry.tensor)
     accept = exchange.header(b"accept")

@@ -1,0 +1,1 @@
+"""The same application on Ray Serve. Importing this package does not import Ray."""

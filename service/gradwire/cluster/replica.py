@@ -1,0 +1,66 @@
+"""One replica: the plain server's application, hosted by Ray Serve instead of uvicorn."""
+
+import gc
+import sys
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gradwire.cluster.layout import Layout, RayOptions, share_of_node
+from gradwire.cluster.loopback import confine_replica
+from gradwire.cluster.store import RayStore
+from gradwire.core.executor import INSTANCE
+from gradwire.server.app import create_app
+from gradwire.server.run import SWITCH_SECONDS
+from gradwire.server.service import Service
+from gradwire.server.settings import Settings
+from gradwire_ops.backends.cpu.workers import usable_cores
+from gradwire_ops.tensor.values import Tensor
+
+
+class Replica:
+    def __init__(self, settings: Settings, options: RayOptions, layout: Layout) -> None:
+        confine_replica()
+        settings = share_of_node(settings, options, layout, usable_cores())
+        # A short deadline is meant for computing. Ray may need longer just to start a worker.
+        patience = max(settings.deadline, settings.io_timeout)
+        store = RayStore(settings.max_store, patience, self._move) if settings.max_store else None
+        self._service = Service(settings, store)
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        service = self._service
+        service.warm_up()
+        app = _without_request_id(create_app(service))
+        sys.setswitchinterval(SWITCH_SECONDS)
+        gc.freeze()
+        service.announce("replica", {"message": f"Replica {INSTANCE} has started"})
+        return app
+
+    async def check_health(self) -> None:
+        """Serve replaces a replica for which this raises."""
+        if self._service.runtime.fault is not None:
+            raise RuntimeError(f"a GPU has failed: {self._service.runtime.fault}")
+
+    async def start_draining(self) -> None:
+        self._service.draining = True
+
+    def __del__(self) -> None:
+        """Serve calls this once the replica's last request has ended."""
+        if hasattr(self, "_service"):
+            self._service.close()
+
+    def _move(self, tensor: Tensor, device: str) -> Tensor:
+        return self._service.runtime.keep(tensor, device)
+
+
+def _without_request_id(app: ASGIApp) -> ASGIApp:
+    """Ray's proxy adds X-Request-ID to every reply, so ours would be there twice."""
+
+    async def hosted(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_without(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [h for h in message["headers"] if h[0] != b"x-request-id"]
+            await send(message)
+
+        await app(scope, receive, send_without)
+
+    return hosted
