@@ -11,6 +11,7 @@ from typing import cast
 import numpy as np
 
 from gradwire import __version__
+from gradwire.core.checking import check_expectations
 from gradwire.core.memory import Memory, Reservation
 from gradwire.core.request import Argument, Output, Ref, Reply, Request, Stored
 from gradwire.core.store import DEFAULT_TENANT, Entry, Snapshot, Store, charge_for, check_name
@@ -24,6 +25,8 @@ from gradwire_ops.run.runtime import Job, Runtime
 from gradwire_ops.tensor.dense import DeviceArray
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, Tensor, TensorSpec, spec_of, to_host
+from gradwire_ops.vectors.check import Check
+from gradwire_ops.vectors.comparison import Tolerance
 
 INSTANCE = secrets.token_hex(6)
 _TENSORS = (np.ndarray, Sparse, DeviceArray)
@@ -39,6 +42,7 @@ class Bound:
     """A request with its program parsed and its refs looked up.
 
     `destinations` maps each name that it will store under to the output that goes there.
+    With `expect`, those outputs of the caller's are checked, and none are returned.
     """
 
     name: str
@@ -47,6 +51,8 @@ class Bound:
     destinations: dict[str, str]
     entries: dict[str, Entry]
     seconds: float
+    expect: Mapping[str, Input] | None = None
+    tolerance: Tolerance | None = None
 
 
 class Task:
@@ -94,11 +100,9 @@ class Task:
     def run(self, context: RunContext, request_id: str) -> Reply:
         started = perf_counter()
         call = self._bound.call
-        outputs: dict[str, Output] = (
-            {**self.job.outputs} if call.dry_run else self._compute(context)
-        )
+        reply = Reply({**self.job.outputs}, {}) if call.dry_run else self._compute(context)
         self.seconds += perf_counter() - started
-        meta = {
+        reply.meta = {
             "op": self._bound.name,
             "mode": call.mode,
             "device": self.job.device,
@@ -108,20 +112,30 @@ class Task:
             "instance": INSTANCE,
             "version": __version__,
         }
-        return Reply(outputs, meta)
+        return reply
 
     def commit(self) -> None:
         if self._kept:
             self._executor.store.update(self._bound.tenant, self._kept)
 
-    def _compute(self, context: RunContext) -> dict[str, Output]:
+    def _compute(self, context: RunContext) -> Reply:
         computed = self.job.run(context)
         outputs: dict[str, Output] = {**computed}
         for name, output in self._bound.destinations.items():
             context.stop.check()
             tensor = self._kept[name] = self._executor.runtime.keep(computed[output], "auto")
             outputs[output] = Stored(name, tensor.dtype, tensor.shape)
-        return outputs
+        return Reply(outputs, {})
+
+
+class _CheckTask(Task):
+    def __init__(self, executor: "Executor", bound: Bound, check: Check, seconds: float) -> None:
+        super().__init__(executor, bound, check.job, seconds)
+        self.sent, self.describes, self.peak_bytes = {}, True, check.peak_bytes
+        self._check = check
+
+    def _compute(self, context: RunContext) -> Reply:
+        return Reply({}, {}, self._check.run(context))
 
 
 class Executor:
@@ -153,11 +167,11 @@ class Executor:
         self, target: Target, mode: str, request: Request, tenant: str, snapshot: Snapshot
     ) -> Bound:
         started = perf_counter()
-        _refuse_checking(request)
+        check_expectations(request)
         definition = _definition(target, request)
-        inputs, entries = _look_up(request.inputs, snapshot)
-        destinations = _destinations(target, request)
-        outputs = request.outputs
+        inputs, expect, entries = _look_up(request, snapshot)
+        destinations = _destinations(target, request) if expect is None else {}
+        outputs = request.outputs if expect is None else list(expect)
         if destinations:
             asked = outputs or []
             outputs = asked + [o for o in dict.fromkeys(destinations.values()) if o not in asked]
@@ -173,10 +187,16 @@ class Executor:
             request.dry_run,
             frozenset(destinations.values()),
         )
-        return Bound(target.name, tenant, call, destinations, entries, perf_counter() - started)
+        bound = Bound(target.name, tenant, call, destinations, entries, perf_counter() - started)
+        if expect is not None and not request.dry_run:
+            bound.expect, bound.tolerance = expect, Tolerance(request.rtol, request.atol)
+        return bound
 
     def prepare(self, bound: Bound) -> Task:
         started = perf_counter()
+        if bound.expect is not None and bound.tolerance is not None:
+            check = Check(self.runtime, bound.call, bound.expect, bound.tolerance)
+            return _CheckTask(self, bound, check, perf_counter() - started)
         try:
             job = self.runtime.prepare(bound.call)
         except RefusalError as error:
@@ -186,7 +206,7 @@ class Executor:
     def prepare_quick(self, bound: Bound) -> Task | None:
         """A task only if preparing and running it are both too brief to be worth a thread."""
         started = perf_counter()
-        job = self.runtime.prepare_quick(bound.call)
+        job = self.runtime.prepare_quick(bound.call) if bound.expect is None else None
         return None if job is None else Task(self, bound, job, perf_counter() - started)
 
     def put(
@@ -213,11 +233,6 @@ def check_ttl(ttl: float | None) -> None:
         raise InvalidRequestError(f"ttl must be a number of seconds above 0, not {ttl}", "ttl")
 
 
-def _refuse_checking(request: Request) -> None:
-    if request.expect is not None or request.rtol is not None or request.atol is not None:
-        raise InvalidRequestError("this version does not take expect, rtol or atol", "expect")
-
-
 def _definition(target: Target, request: Request) -> Op | Program:
     fixed = target.op or target.program
     if fixed is not None:
@@ -232,18 +247,25 @@ def _definition(target: Target, request: Request) -> Op | Program:
 
 
 def _look_up(
-    arguments: Mapping[str, Argument], snapshot: Snapshot
-) -> tuple[Mapping[str, Input], dict[str, Entry]]:
-    refs = {f"inputs.{name}": x.name for name, x in arguments.items() if isinstance(x, Ref)}
+    request: Request, snapshot: Snapshot
+) -> tuple[Mapping[str, Input], Mapping[str, Input] | None, dict[str, Entry]]:
+    """The request's `inputs` and `expect` with stored tensors in place of refs."""
+    inputs, expect = request.inputs, request.expect
+    refs = {f"inputs.{name}": x.name for name, x in inputs.items() if isinstance(x, Ref)}
+    if expect:
+        refs |= {f"expect.{name}": x.name for name, x in expect.items() if isinstance(x, Ref)}
     if not refs:
         snapshot.close()
-        return cast("Mapping[str, Input]", arguments), {}
+        return cast("Mapping[str, Input]", inputs), cast("Mapping[str, Input] | None", expect), {}
     entries = snapshot.read(refs)
-    inputs = {
-        name: entries[f"inputs.{name}"].tensor if isinstance(x, Ref) else x
-        for name, x in arguments.items()
-    }
-    return inputs, entries
+
+    def resolved(field: str, arguments: Mapping[str, Argument]) -> dict[str, Input]:
+        return {
+            name: entries[f"{field}.{name}"].tensor if isinstance(x, Ref) else x
+            for name, x in arguments.items()
+        }
+
+    return resolved("inputs", inputs), resolved("expect", expect) if expect else None, entries
 
 
 def _destinations(target: Target, request: Request) -> dict[str, str]:

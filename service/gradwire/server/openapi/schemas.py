@@ -49,6 +49,7 @@ def _any_of(*schemas: Schema) -> Schema:
     return {"anyOf": list(schemas)}
 
 
+_TOLERANCE: Schema = {"type": "number", "minimum": 0}
 # The request's fields that a query string can also give as plain text.
 OPTIONS: dict[str, Schema] = {
     "outputs": described(list_of(STRING), "What to return, in order. Nothing else is computed."),
@@ -59,7 +60,10 @@ OPTIONS: dict[str, Schema] = {
         "Convert integer inputs, other than indices, to this dtype first.",
     ),
     "dry_run": described(_BOOLEAN, "Validate, and describe the outputs without computing them."),
+    "rtol": described(_TOLERANCE, "For `expect`. By default it follows from the dtype."),
+    "atol": described(_TOLERANCE, "For `expect`. By default it scales with what is summed."),
 }
+_EXPECT = described(map_of(ref("Input")), "Your kernel's outputs: the reply is a report on them.")
 _STORE = described(map_of(ref("Name")), "Output to name: keep these outputs on the server.")
 _INPUTS = described(map_of(ref("Input")), "The inputs, gradients and tangents, by name.")
 _PART = _any_of(ref("Dense"), ref("List"))
@@ -133,9 +137,10 @@ _TENSORS: dict[str, Schema] = {
     "Output": _any_of(*map(ref, ("Dense", "Coo", "Csr", "Stored", "Description"))),
 }
 
-_COMMON = {"inputs": _INPUTS, **OPTIONS, "store": _STORE}
+_COMMON = {"inputs": _INPUTS, **OPTIONS, "store": _STORE, "expect": _EXPECT}
 _ATTRS = described({"type": "object"}, "The op's attributes, which `GET /v1/ops/{op}` lists.")
 _PROGRAM = described(STRING, "A few lines in Python's syntax. Its free names are the inputs.")
+_ERROR = _any_of(_NUMBER, {"enum": ["Infinity"]}, _NULL)
 
 _COMPUTING: dict[str, Schema] = {
     "OpRequest": record({}, {**_COMMON, "attrs": _ATTRS}, closed=True),
@@ -153,7 +158,39 @@ _COMPUTING: dict[str, Schema] = {
             "version": STRING,
         }
     ),
-    "Reply": record({"outputs": map_of(ref("Output")), "meta": ref("Meta")}),
+    "Reply": record(
+        {"meta": ref("Meta")},
+        {
+            "outputs": map_of(ref("Output")),
+            "report": described(
+                record({"ok": _BOOLEAN, "outputs": map_of(ref("Verdict"))}),
+                "In place of `outputs`, for a request with `expect`.",
+            ),
+        },
+    ),
+    "Verdict": record(
+        {
+            "ok": _BOOLEAN,
+            "mismatches": _any_of(_COUNT, _NULL),
+            "max_abs_error": _ERROR,
+            "max_ulp_error": _ERROR,
+            "worst_index": _any_of(list_of(_COUNT), _NULL),
+            "got": {"description": "Your element at `worst_index`, or your shape or dtype."},
+            "want": {"description": "The right one."},
+            "hint": described(_any_of(STRING, _NULL), "A recognised fault: `sign flipped`, say."),
+        }
+    ),
+    "Case": record(
+        {
+            "name": STRING,
+            "mode": {"enum": list(MODES)},
+            "request": ref("OpRequest"),
+            "outputs": map_of(ref("Output")),
+            "convention": described(
+                _any_of(STRING, _NULL), "The rule that it rests on, if libraries may differ."
+            ),
+        }
+    ),
     "Problem": record(
         {
             "status": {"type": "integer"},

@@ -1,0 +1,180 @@
+"""Judges the outputs of someone else's kernel against a reference in double precision."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.errors import InvalidRequestError, RefusalError
+from gradwire_ops.run.call import Call
+from gradwire_ops.run.checks import validate_pattern
+from gradwire_ops.run.runtime import Job, Runtime
+from gradwire_ops.run.signature import number_dtype
+from gradwire_ops.tensor.dense import Array, BareList, ShapeOnly
+from gradwire_ops.tensor.dtypes import INEXACT, NAMES, widest
+from gradwire_ops.tensor.sparse import Sparse
+from gradwire_ops.tensor.values import Input, Tensor, TensorSpec, device_of, spec_of, to_host
+from gradwire_ops.vectors import comparison
+from gradwire_ops.vectors.alignment import Aligned, align, alignment_bytes
+from gradwire_ops.vectors.comparison import Comparison, Tolerance, compare
+from gradwire_ops.vectors.precision import precision_of
+from gradwire_ops.vectors.reference import NoTiesError, Reference, bound_name
+from gradwire_ops.vectors.ties import TIE_RULES
+
+Report: TypeAlias = dict[str, Any]
+
+WRONG_SHAPE = "wrong shape"
+WRONG_DTYPE = "wrong dtype"
+NAN_LEAKED = "NaN leaked"
+ANOTHER_TIE_RULE = "another tie rule"
+SIGN_FLIPPED = "sign flipped"
+CONSTANT_FILL = "constant fill"
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """What the kernel gave. Bare numbers and lists have no dtype that could be wrong."""
+
+    tensor: Tensor
+    typed: bool
+
+
+class Check:
+    """A planned check of `expect`, the kernel's outputs by name. `call.outputs` is not read.
+
+    `specs` are what those should be, and `peak_bytes` is the most memory that `run` holds.
+    """
+
+    def __init__(
+        self, runtime: Runtime, call: Call, expect: Mapping[str, Input], tolerance: Tolerance
+    ) -> None:
+        self._claims = {name: _claim(name, tensor) for name, tensor in expect.items()}
+        self._tolerance = tolerance
+        call = replace(call, outputs=list(expect))
+        try:
+            self.specs = runtime.prepare(replace(call, dry_run=True)).outputs
+        except RefusalError as error:
+            error.field = "expect" if error.field == "outputs" else error.field
+            raise
+        self.job = runtime.prepare(call, Reference(tolerance.needs_bounds))
+        self._tie_jobs: dict[str, Job] = {}
+        # Planned now, though run only to explain a mismatch, so that their memory is known.
+        if call.mode != "forward" or not isinstance(call.target, Op):
+            with suppress(NoTiesError, RefusalError):
+                for rule in TIE_RULES:
+                    other = Reference(tolerance.needs_bounds, rule)
+                    self._tie_jobs[rule] = runtime.prepare(call, other)
+        computing = max(job.peak_bytes for job in (self.job, *self._tie_jobs.values()))
+        self.peak_bytes = computing + max(map(self._comparing_bytes, self._claims))
+
+    def run(self, context: RunContext) -> Report:
+        outputs = self._judge(self.job, context)
+        explained = (WRONG_SHAPE, WRONG_DTYPE, NAN_LEAKED)
+        unexplained = [n for n, o in outputs.items() if not o["ok"] and o["hint"] not in explained]
+        if unexplained:
+            for _, others in self._under_tie_rules(context):
+                for name in unexplained:
+                    if others[name]["ok"]:
+                        outputs[name]["hint"] = ANOTHER_TIE_RULE
+        return {"ok": all(output["ok"] for output in outputs.values()), "outputs": outputs}
+
+    def tie_rules(self, context: RunContext) -> set[str]:
+        """The rules under which every output would be right."""
+        judged = self._under_tie_rules(context)
+        return {rule for rule, outputs in judged if all(o["ok"] for o in outputs.values())}
+
+    def _under_tie_rules(self, context: RunContext) -> Iterator[tuple[str, dict[str, Report]]]:
+        for rule, job in self._tie_jobs.items():
+            with suppress(RefusalError):  # Another rule may lead to a singular matrix.
+                yield rule, self._judge(job, context)
+
+    def _judge(self, job: Job, context: RunContext) -> dict[str, Report]:
+        answers = job.run(context)
+        with np.errstate(all="ignore"):
+            return {name: self._judge_one(name, answers, context) for name in self._claims}
+
+    def _judge_one(self, name: str, answers: Mapping[str, Tensor], context: RunContext) -> Report:
+        claim, spec = self._claims[name], self.specs[name]
+        if claim.tensor.shape != spec.shape:
+            shapes = {"got": list(claim.tensor.shape), "want": list(spec.shape)}
+            return _entry(None, None) | shapes | {"hint": WRONG_SHAPE}
+        got, want = to_host(claim.tensor), to_host(answers[name])
+        if not claim.typed and spec.dtype in INEXACT and isinstance(got, np.ndarray):
+            # Digits written for a float32 name that float32, not the float64 nearest to them.
+            got = got.astype(spec.dtype)
+        context.stop.check()
+        arrays = align(got, want, _bound(answers.get(bound_name(name)), want, spec))
+        found = compare(arrays, spec.dtype, self._tolerance, context.stop)
+        entry = _entry(found, arrays)
+        if claim.typed and got.dtype != spec.dtype:
+            names = {"got": NAMES[got.dtype], "want": NAMES[spec.dtype]}
+            return entry | names | {"ok": False, "hint": WRONG_DTYPE}
+        return entry
+
+    def _comparing_bytes(self, name: str) -> int:
+        claim, spec = self._claims[name], self.specs[name]
+        got = spec_of(claim.tensor)
+        copies = 0 if claim.typed and device_of(claim.tensor) == "cpu" else 2 * got.nbytes
+        block = min(comparison.BLOCK, prod(got.shape)) * comparison.BYTES_PER_ELEMENT
+        return copies + block + alignment_bytes(got, spec)
+
+
+def _claim(name: str, value: Input) -> _Claim:
+    field = f"expect.{name}"
+    if isinstance(value.values if isinstance(value, Sparse) else value, ShapeOnly):
+        raise InvalidRequestError(f"{field} is a shape only: send the kernel's values", field)
+    if isinstance(value, int | float):
+        try:
+            return _Claim(np.array(value, number_dtype(name, value)), typed=False)
+        except RefusalError as error:
+            error.field = field
+            raise
+    if isinstance(value, BareList):
+        return _Claim(value.array, typed=False)
+    if isinstance(value, Sparse):
+        validate_pattern(value, field)
+    assert not isinstance(value, ShapeOnly)
+    return _Claim(value, typed=True)
+
+
+def _bound(bound: Tensor | None, want: Array | Sparse, spec: TensorSpec) -> Array | None:
+    values: Any = bound.values if isinstance(bound, Sparse) else bound
+    if not isinstance(want, Sparse) or spec.dtype not in INEXACT:
+        return None if values is None else np.asarray(values)
+    # The kernel may have added up duplicate entries itself.
+    merging = np.nan_to_num(np.abs(np.asarray(want.values)), posinf=0.0)
+    return np.asarray(merging * precision_of(spec.dtype).eps + (0 if values is None else values))
+
+
+def _entry(found: Comparison | None, arrays: Aligned | None) -> Report:
+    """With no comparison, an entry that fails and measures nothing."""
+    fields = ("mismatches", "max_abs_error", "max_ulp_error")
+    entry: Report = {"ok": found is not None and not found.mismatches}
+    entry |= {field: getattr(found, field, None) for field in fields}
+    entry |= dict.fromkeys(("worst_index", "got", "want", "hint"))
+    if found is not None and arrays is not None and found.worst is not None:
+        entry["worst_index"] = arrays.index(found.worst)
+        entry["got"] = _element(arrays.got, found.worst)
+        entry["want"] = _element(arrays.want, found.worst)
+        entry["hint"] = _hint(found)
+    return entry
+
+
+def _hint(found: Comparison) -> str | None:
+    if not found.mismatches:
+        return None
+    if found.only_nans:
+        return NAN_LEAKED
+    if found.only_signs:
+        return SIGN_FLIPPED
+    return CONSTANT_FILL if found.want_varies and not found.got_varies else None
+
+
+def _element(array: Array, flat: int) -> object:
+    value = np.asarray(array.flat[flat]).astype(widest(array.dtype)).item()
+    return [value.real, value.imag] if isinstance(value, complex) else value

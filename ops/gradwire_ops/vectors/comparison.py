@@ -1,0 +1,115 @@
+"""Compares aligned arrays, a block at a time, and notes what their mismatches have in common."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradwire_ops.backends.context import StopFlag
+from gradwire_ops.tensor.dense import Array
+from gradwire_ops.tensor.dtypes import INEXACT, DType, widest
+from gradwire_ops.vectors.alignment import Aligned
+from gradwire_ops.vectors.precision import precision_of
+
+BLOCK = 2**14
+BYTES_PER_ELEMENT = 256
+# Error within this many functions' worth of the result counts as relative; beyond, as absolute.
+_RELATIVE_FUNCTIONS = 4
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A result may be off by `atol + rtol * |want|`. `None` asks for the default."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    @property
+    def needs_bounds(self) -> bool:
+        return self.rtol is None or self.atol is None
+
+    def allowed(self, size: Array, bound: Array | float, dtype: DType) -> Array:
+        """`size` is `|want|`, and `bound` the rounding error of the computation behind it."""
+        relative: Array | float = 0.0
+        absolute: Array | float = 0.0
+        if dtype in INEXACT:
+            precision = precision_of(dtype)
+            share = np.minimum(bound, _RELATIVE_FUNCTIONS * precision.function * size)
+            relative, absolute = precision.rtol * size + share, precision.atol + (bound - share)
+        if self.rtol is not None:
+            relative = self.rtol * size
+        return np.asarray(relative + (absolute if self.atol is None else self.atol))
+
+
+@dataclass
+class Comparison:
+    """`worst` is the flat index of the largest error: among the mismatches, if there are any."""
+
+    mismatches: int = 0
+    max_abs_error: float = 0.0
+    max_ulp_error: float = 0.0
+    worst: int | None = None
+    only_nans: bool = True
+    only_signs: bool = True
+    got_varies: bool = False
+    want_varies: bool = False
+
+
+def compare(arrays: Aligned, dtype: DType, tolerance: Tolerance, stop: StopFlag) -> Comparison:
+    """`dtype` is the one that the output should have."""
+    found = Comparison()
+    worst = (False, -1.0)
+    for start in range(0, arrays.want.size, BLOCK):
+        stop.check()
+        got, want = _block(arrays.got, start), _block(arrays.want, start)
+        bound = 0.0 if arrays.bound is None else _block(arrays.bound, start)
+        size = np.nan_to_num(np.abs(want.astype(np.result_type(want, 0.0))), posinf=0.0)
+        allowed = tolerance.allowed(size, bound, dtype)
+        error, wrong = _errors(got, want, allowed, dtype)
+
+        found.max_abs_error = max(found.max_abs_error, float(error.max()))
+        found.max_ulp_error = max(found.max_ulp_error, float((error / _ulp(size, dtype)).max()))
+        found.got_varies |= _differs(got, arrays.got.flat[0])
+        found.want_varies |= _differs(want, arrays.want.flat[0])
+        at = int(np.where(wrong, error, -1).argmax() if wrong.any() else error.argmax())
+        if (candidate := (bool(wrong[at]), float(error[at]))) > worst:
+            worst, found.worst = candidate, start + at
+        if wrong.any():
+            found.mismatches += int(wrong.sum())
+            found.only_nans &= bool(np.isnan(got[wrong]).all())
+            flipped = got.dtype.kind != "b" and ~_errors(-got, want, allowed, dtype)[1]
+            found.only_signs &= bool((flipped | ~wrong).all())
+    return found
+
+
+def _errors(got: Array, want: Array, allowed: Array, dtype: DType) -> tuple[Array, Array]:
+    """Each element's distance, and whether it is a mismatch. NaN matches NaN alone."""
+    same = (got == want) | (np.isnan(got) & np.isnan(want))
+    distance = np.abs(np.subtract(got, want, dtype=np.result_type(got, want, 0.0)))
+    if dtype not in INEXACT:
+        # Large integers that differ can be equal as floats.
+        distance = np.where(distance == 0, 1.0, distance)
+        nearest = same
+    else:
+        nearest = got == want.astype(dtype).astype(want.dtype)
+        same |= nearest & ~np.isfinite(got)  # Too large for the dtype.
+    error = np.where(same, 0.0, np.where(np.isnan(distance), np.inf, distance))
+    return error, ~nearest & ((error > allowed) | np.isinf(error))
+
+
+def _ulp(size: Array, dtype: DType) -> Array | float:
+    if dtype not in INEXACT:
+        return 1.0
+    precision = precision_of(dtype)
+    exponent = np.frexp(np.maximum(size, precision.smallest_normal))[1]
+    return np.asarray(np.ldexp(precision.eps, exponent - 1))
+
+
+def _block(array: Array, start: int) -> Array:
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return flat[start : start + BLOCK].astype(widest(array.dtype), copy=False)
+
+
+def _differs(block: Array, first: Any) -> bool:
+    value = np.asarray(first).astype(block.dtype)
+    return bool(((block != value) & ~(np.isnan(block) & np.isnan(value))).any())

@@ -1,0 +1,41 @@
+"""The rules that Gradwire chose where mathematics gives none, so that libraries may differ."""
+
+from gradwire_ops.catalog.declaration import Op
+
+BROADCASTING = "broadcasting"
+COMPLEX = "complex"
+KINKS = "kinks"
+NO_GRADIENT = "no gradient"
+PROMOTION = "promotion"
+REDUCTIONS = "reductions"
+SPARSE = "sparse sum"
+
+_AT_TIES = {
+    "maximum": "maximum, minimum",
+    "minimum": "maximum, minimum",
+    "fmax": "fmax, fmin",
+    "fmin": "fmax, fmin",
+    "clip": KINKS,
+    "max": REDUCTIONS,
+    "min": REDUCTIONS,
+    "std": KINKS,
+    "vector_norm": KINKS,
+    "remainder": KINKS,
+}
+_AT_ZERO = ("hypot", "atan2", "pow", "std", "vector_norm")
+
+
+def selects(op: Op) -> bool:
+    """Whether each element of its result is one of its inputs', which alone then matters."""
+    return op.family == "Selection" or op.name == "relu"
+
+
+def at_ties(op: Op) -> str | None:
+    """The rule behind the op's derivatives where inputs are equal, or one is NaN."""
+    return _AT_TIES.get(op.name)
+
+
+def at_zero(op: Op) -> str | None:
+    """The same where inputs are 0, and so also equal."""
+    kinked = op.name in _AT_ZERO or any(0 in operand.kinks for operand in op.inputs)
+    return KINKS if kinked else at_ties(op)

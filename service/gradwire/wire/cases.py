@@ -1,0 +1,28 @@
+"""Test vectors as JSON. Each `request` can be posted as it stands."""
+
+from collections.abc import Iterable
+
+from gradwire.core.request import Request
+from gradwire.wire import json_writer
+from gradwire.wire.documents import request_document, tensor_document
+from gradwire_ops.vectors.cases import Case
+
+
+def encode_cases(cases: Iterable[Case]) -> bytes:
+    return encode_json({"cases": [case_document(case) for case in cases]})
+
+
+def encode_json(document: object) -> bytes:
+    return b"".join(json_writer.pieces(document))
+
+
+def case_document(case: Case) -> dict[str, object]:
+    request = Request(dict(case.inputs), dict(case.attrs))
+    outputs = {name: tensor_document(x, json_writer.dense) for name, x in case.outputs.items()}
+    return {
+        "name": case.name,
+        "mode": case.mode,
+        "request": request_document(request, json_writer.dense),
+        "outputs": outputs,
+        "convention": case.convention,
+    }
