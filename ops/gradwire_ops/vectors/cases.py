@@ -12,10 +12,12 @@ import numpy as np
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.catalog.declaration import Op, Operand
 from gradwire_ops.catalog.families import PADDLE_AXIS
-from gradwire_ops.catalog.sampling import draw_values
+from gradwire_ops.catalog.sampling import draw_inputs, draw_values
 from gradwire_ops.errors import InvalidRequestError, RefusalError, UnsupportedDtypeError
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Runtime
+from gradwire_ops.run.signature import signature_of
+from gradwire_ops.run.trace import trace
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import BOOL, COMPLEXES, INEXACT, NAMES, DType
 from gradwire_ops.tensor.sparse import Sparse
@@ -31,6 +33,7 @@ Tensors: TypeAlias = Mapping[str, Array | Sparse]
 MAX_ITEMS = 4096
 _INCOMING = Operand("gradient", domain=(0.25, 2.0))
 _MOST_COMBINED = 3
+_HEADROOM = 16
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,17 @@ class Case:
     @property
     def call(self) -> Call:
         return _call(self.op, self.mode, self.inputs, self.attrs)
+
+
+def takes(op: Op, dtype: DType) -> bool:
+    """Whether the op is defined when all its values have this dtype, as bool - bool is not."""
+    sample = op.samples[0]
+    inputs = draw_inputs(op, sample, dtype, np.random.default_rng(0))
+    try:
+        trace(signature_of(Call(op, "forward", inputs, sample.attrs)))
+    except UnsupportedDtypeError:
+        return False
+    return True
 
 
 def make_cases(
@@ -87,7 +101,7 @@ class _Maker:
 
     def cases(self) -> Iterator[Case]:
         if self._scene.in_domain:
-            defined = ~np.isnan(np.asarray(self._answer("forward", self._scene.inputs)["out"]))
+            defined = self._in_range()
             if not defined.any():
                 return
             kept = {name: np.asarray(x)[defined] for name, x in self._scene.inputs.items()}
@@ -124,6 +138,18 @@ class _Maker:
             for names in _proper_subsets(list(every)):
                 label = f"only {' and '.join(names)}" if names else f"no {spelling.format('X')}"
                 yield self._case(mode, label, fixed | {name: every[name] for name in names})
+
+    def _in_range(self) -> Array:
+        """Where an elementwise op is defined, and it and its derivatives are far from overflow."""
+        inputs = self._scene.inputs
+        answers = [
+            *self._answer("forward", inputs).values(),
+            *self._answer("grad", inputs).values(),
+        ]
+        for name, x in inputs.items():
+            along = {f"grad_{name}_grad": np.ones_like(x)}
+            answers += self._answer("double-grad", {**inputs, **along}).values()
+        return np.asarray(np.all([np.isfinite(np.asarray(x) * _HEADROOM) for x in answers], axis=0))
 
     def _differentiable(self, x: Array | Sparse) -> bool:
         return x.dtype in INEXACT or self._op.differentiates_integers

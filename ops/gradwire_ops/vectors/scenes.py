@@ -32,7 +32,7 @@ class Scene:
     `convention` is the rule that all of those rest on, and `derivative_convention` the one that
     only the derivatives do. `subsets` asks for every choice of absent gradients too, `poisoned`
     for incoming gradients and tangents that are not finite, and `in_domain` that elements at which
-    the op is undefined be left out.
+    the op is undefined or overflows be left out.
     """
 
     label: str

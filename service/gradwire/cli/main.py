@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from gradwire import __version__
+from gradwire.cli.cases import cases
+from gradwire.cli.check import check
 from gradwire.cli.compute import evaluate, run
 from gradwire.cli.failures import USAGE, complain
 from gradwire.cli.listings import info, ops
@@ -18,6 +20,8 @@ app.command()(run)
 app.command("eval")(evaluate)
 app.command()(ops)
 app.command()(info)
+app.command()(check)
+app.command()(cases)
 
 
 def _print_version(asked: bool) -> None:

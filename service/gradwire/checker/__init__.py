@@ -1,0 +1,1 @@
+"""Runs the test vectors through an adapter for someone else's kernels."""

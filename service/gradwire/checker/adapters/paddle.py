@@ -1,0 +1,137 @@
+"""Paddle's CPU kernels, through `paddle.grad` in dynamic mode, which has no forward mode."""
+
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+from gradwire.checker.adapters.autodiff import SAME_EVERYWHERE, Function, Tensors, run_mode
+from gradwire_ops.tensor.dtypes import BFLOAT16
+
+with warnings.catch_warnings(action="ignore"):
+    paddle: Any = import_module("paddle")
+nn = paddle.nn.functional
+__version__ = f"Paddle {paddle.__version__}"
+
+paddle.set_device("cpu")
+
+# How Paddle words it when it has no kernel for a layout, dtype or order.
+_DECLINED = re.compile(
+    r"\(Unimplemented\)|is not registered|doesn't have any grad|not support|only support",
+    re.IGNORECASE,
+)
+_TWINS = {
+    **{name: name for name in ("less_equal", "greater_equal", "equal", "not_equal")},
+    **{f"logical_{word}": f"logical_{word}" for word in ("and", "or", "xor", "not")},
+    "less": "less_than",
+    "greater": "greater_than",
+}
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axis, keepdims: function(x, axis=axis, keepdim=keepdims)
+
+
+def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axis, keepdims, correction: function(x, axis, bool(correction), keepdims)
+
+
+def _scan(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axis: function(x.flatten(), 0) if axis is None else function(x, axis)
+
+
+def _sparse_sum(x: Any, axis: Sequence[int] | None, keepdims: bool) -> Any:
+    out = paddle.sparse.sum(x, axis and list(axis), keepdim=keepdims)
+    return out
+
+
+def _layer_norm(x: Any, eps: float, **parameters: Any) -> Any:
+    return nn.layer_norm(x, x.shape[-1:], epsilon=eps, **parameters)
+
+
+_KERNELS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(paddle, name) for name in SAME_EVERYWHERE},
+    **{name: getattr(paddle, name) for name in ("rsqrt", "erf", "equal", "equal_all", "reshape")},
+    **{name: getattr(paddle, name) for name in ("broadcast_to", "squeeze")},
+    **{f"{name}_": getattr(paddle, f"{own}_") for name, own in _TWINS.items()},
+    **{name: getattr(nn, name) for name in ("sigmoid", "log_sigmoid", "softplus", "relu", "elu")},
+    **{name: getattr(nn, name) for name in ("leaky_relu", "silu", "gelu", "softmax")},
+    **{name: _reduction(getattr(paddle, name)) for name in ("sum", "mean", "prod", "logsumexp")},
+    **{name: _reduction(getattr(paddle, name)) for name in ("any", "all", "argmax", "argmin")},
+    "negative": paddle.neg,
+    "log_softmax": nn.log_softmax,
+    "max": _reduction(paddle.amax),
+    "min": _reduction(paddle.amin),
+    "var": _spread(paddle.var),
+    "std": _spread(paddle.std),
+    "cumsum": _scan(paddle.cumsum),
+    "cumprod": _scan(paddle.cumprod),
+    "vector_norm": lambda x, axis, keepdims, ord: paddle.linalg.vector_norm(
+        x, ord, axis and list(axis), keepdims
+    ),
+    "layer_norm": _layer_norm,
+    "transpose": lambda x, axes: x.transpose(list(axes or reversed(range(x.ndim)))),
+    "flip": lambda x, axis: x.flip(list(axis or range(x.ndim))),
+    "roll": lambda x, shift, axis: x.roll(shift, axis),
+    "tile": lambda x, reps: x.tile(reps),
+    "concat": lambda *pieces, axis: paddle.concat(pieces, axis),
+    "stack": lambda *pieces, axis: paddle.stack(pieces, axis),
+    "take_along_axis": paddle.take_along_axis,
+    "solve": paddle.linalg.solve,
+    "cholesky": paddle.linalg.cholesky,
+    "einsum": lambda *factors, equation: paddle.einsum(equation, *factors),
+}
+_SPARSE_KERNELS: dict[str, Callable[..., Any]] = {"sum": _sparse_sum}
+
+
+class _Paddle:
+    def tensor(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            if value.dtype == BFLOAT16:
+                return paddle.to_tensor(value.astype("float32")).astype("bfloat16")
+            return paddle.to_tensor(value)
+        fields = ["indices"] if value["layout"] == "coo" else ["crow_indices", "col_indices"]
+        make = getattr(paddle.sparse, f"sparse_{value['layout']}_tensor")
+        return make(*(self.tensor(value[f]) for f in (*fields, "values")), list(value["shape"]))
+
+    def array(self, tensor: Any) -> Any:
+        if tensor.is_sparse_coo():
+            parts = {"indices": tensor.indices(), "values": tensor.values()}
+        elif tensor.is_sparse_csr():
+            parts = {"crow_indices": tensor.crows(), "col_indices": tensor.cols()}
+            parts["values"] = tensor.values()
+        else:
+            return (
+                tensor.numpy().view(BFLOAT16) if tensor.dtype == paddle.bfloat16 else tensor.numpy()
+            )
+        arrays = {name: self.array(part) for name, part in parts.items()}
+        return {"layout": "coo" if "indices" in parts else "csr", "shape": tensor.shape, **arrays}
+
+    def pull(self, function: Function, at: Sequence[Any], seeds: Sequence[Any]) -> Sequence[Any]:
+        # Only inside another `pull`: asking for a graph is refused by ops that have no second order.
+        nested = not at[0].stop_gradient
+        for x in at:
+            x.stop_gradient = False
+        pairs = zip(function(*at), seeds, strict=True)
+        live = [(out, seed) for out, seed in pairs if seed is not None and not out.stop_gradient]
+        found = [None] * len(at)
+        if live:
+            results, incoming = map(list, zip(*live, strict=True))
+            found = paddle.grad(results, list(at), incoming, create_graph=nested, allow_unused=True)
+        return [paddle.zeros_like(x) if g is None else g for g, x in zip(found, at, strict=True)]
+
+    def push(self, function: Function, at: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        raise NotImplementedError("forward mode")
+
+
+def run(op: str, mode: str, inputs: Tensors, attrs: dict[str, Any]) -> Tensors:
+    sparse = any(isinstance(value, dict) for value in inputs.values())
+    kernel = (_SPARSE_KERNELS if sparse else _KERNELS).get(op)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return run_mode(_Paddle(), kernel, mode, inputs, attrs)
+    except (RuntimeError, ValueError, TypeError) as error:
+        if _DECLINED.search(str(error)):
+            raise NotImplementedError(str(error)) from None
+        raise

@@ -1,0 +1,173 @@
+"""PyTorch's CPU kernels, through `torch.autograd`."""
+
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from gradwire.checker.adapters.autodiff import SAME_EVERYWHERE, Function, Tensors, run_mode
+from gradwire_ops.tensor.dtypes import BFLOAT16
+
+torch: Any = import_module("torch")
+nn = torch.nn.functional
+forward_ad = torch.autograd.forward_ad
+__version__ = f"PyTorch {torch.__version__}"
+
+# How PyTorch words it when it has no kernel for a layout, dtype or mode.
+_DECLINED = re.compile(
+    r"not (yet |currently )?(implemented|supported)|unsupported|does not (support|have)|"
+    r"doesn't support|only support|expected a floating|expected.* (strided|sparse).* layout",
+    re.IGNORECASE,
+)
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axis, keepdims, **more: function(
+        x, dim=axis or tuple(range(x.ndim)), keepdim=keepdims, **more
+    )
+
+
+def _sum(x: Any, axis: Sequence[int] | None, keepdims: bool) -> Any:
+    if axis is None and not keepdims:
+        return torch.sum(x)
+    return _reduction(torch.sum)(x, axis, keepdims)
+
+
+def _prod(x: Any, axis: Sequence[int] | None, keepdims: bool) -> Any:
+    if axis is None:
+        return torch.prod(x)
+    if len(axis) > 1:
+        raise NotImplementedError("a product over several axes")
+    return torch.prod(x, axis[0], keepdims)
+
+
+def _scan(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axis: function(x.flatten(), 0) if axis is None else function(x, axis)
+
+
+def _take(x: Any, indices: Any, axis: int | None) -> Any:
+    return torch.take(x, indices) if axis is None else x[(slice(None),) * axis + (indices,)]
+
+
+def _index_add(x: Any, indices: Any, values: Any, axis: int) -> Any:
+    shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
+    return torch.index_add(x, axis, indices, values.expand(shape))
+
+
+def _pad(x: Any, pad_width: Sequence[Sequence[int]], value: float) -> Any:
+    return nn.pad(x, [width for pair in reversed(pad_width) for width in pair], value=value)
+
+
+# `lt_` and its like are left out: they keep the dtype of x by design, so they are other ops.
+_KERNELS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(torch, name) for name in SAME_EVERYWHERE},
+    **{name: getattr(torch, name) for name in ("negative", "rsqrt", "erf", "erfc", "clip")},
+    **{name: getattr(nn, name) for name in ("sigmoid", "softplus", "relu", "leaky_relu", "elu")},
+    **{name: _reduction(getattr(torch, name)) for name in ("mean", "logsumexp", "var", "std")},
+    "silu": nn.silu,
+    "gelu": nn.gelu,
+    "log_sigmoid": nn.logsigmoid,
+    "equal": torch.eq,
+    "equal_all": lambda x, y: torch.tensor(torch.equal(x, y)),
+    "astype": lambda x, dtype: x.to(getattr(torch, dtype)),
+    "stop_gradient": torch.detach,
+    "to_dense": lambda x: x.to_dense(),
+    "softmax": lambda x, axis: torch.softmax(x, axis),
+    "log_softmax": lambda x, axis: torch.log_softmax(x, axis),
+    "sum": _sum,
+    "prod": _prod,
+    "max": _reduction(torch.amax),
+    "min": _reduction(torch.amin),
+    "any": _reduction(torch.any),
+    "all": _reduction(torch.all),
+    "argmax": lambda x, axis, keepdims: torch.argmax(x, axis, keepdims),
+    "argmin": lambda x, axis, keepdims: torch.argmin(x, axis, keepdims),
+    "cumsum": _scan(torch.cumsum),
+    "cumprod": _scan(torch.cumprod),
+    "vector_norm": _reduction(torch.linalg.vector_norm),
+    "layer_norm": lambda x, **more: nn.layer_norm(x, x.shape[-1:], **more),
+    "reshape": lambda x, shape: x.reshape(shape),
+    "transpose": lambda x, axes: x.permute(axes or tuple(reversed(range(x.ndim)))),
+    "broadcast_to": lambda x, shape: x.broadcast_to(shape),
+    "squeeze": lambda x, axis: x.squeeze() if axis is None else x.squeeze(axis),
+    "flip": lambda x, axis: x.flip(axis or tuple(range(x.ndim))),
+    "roll": lambda x, shift, axis: x.roll(shift, axis or ()),
+    "tile": lambda x, reps: x.tile(reps),
+    "pad": _pad,
+    "concat": lambda *pieces, axis: torch.cat(pieces, axis),
+    "stack": lambda *pieces, axis: torch.stack(pieces, axis),
+    "take": _take,
+    "take_along_axis": lambda x, indices, axis: torch.take_along_dim(x, indices, axis),
+    "index_add": _index_add,
+    "solve": torch.linalg.solve,
+    "cholesky": torch.linalg.cholesky,
+    "einsum": lambda *factors, equation: torch.einsum(equation, *factors),
+}
+
+
+class _PyTorch:
+    def tensor(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            if value.dtype == BFLOAT16:
+                return torch.from_numpy(value.astype(np.float32)).bfloat16()
+            return torch.from_numpy(value)
+        shape, values = value["shape"], self.tensor(value["values"])
+        if value["layout"] == "coo":
+            return torch.sparse_coo_tensor(value["indices"], values, shape, check_invariants=True)
+        crow, col = self.tensor(value["crow_indices"]), self.tensor(value["col_indices"])
+        if len(shape) == 3:
+            crow = crow.reshape(shape[0], -1)
+            if len(crow[:, -1].unique()) > 1:
+                raise NotImplementedError("CSR matrices with different counts of entries")
+            col, values = (part.reshape(shape[0], int(crow[0, -1])) for part in (col, values))
+        return torch.sparse_csr_tensor(crow, col, values, shape, check_invariants=True)
+
+    def array(self, tensor: Any) -> Any:
+        tensor = tensor.detach()
+        if tensor.layout != torch.strided:
+            coo = tensor.to_sparse_coo()
+            indices, values = self.array(coo._indices()), self.array(coo._values())
+            return {"layout": "coo", "shape": coo.shape, "indices": indices, "values": values}
+        if tensor.dtype == torch.bfloat16:
+            return tensor.float().numpy().astype(BFLOAT16)
+        return tensor.numpy(force=True)
+
+    def pull(self, function: Function, at: Sequence[Any], seeds: Sequence[Any]) -> Sequence[Any]:
+        at = [x.requires_grad_() for x in at]
+        pairs = zip(function(*at), seeds, strict=True)
+        live = [(out, seed) for out, seed in pairs if seed is not None and out.requires_grad]
+        found = [None] * len(at)
+        if live:
+            results, incoming = zip(*live, strict=True)
+            found = torch.autograd.grad(results, at, incoming, create_graph=True, allow_unused=True)
+        return [_as_gradient(gradient, x) for gradient, x in zip(found, at, strict=True)]
+
+    def push(self, function: Function, at: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        with forward_ad.dual_level():
+            pairs = zip(at, tangents, strict=True)
+            (out,) = function(*(x if t is None else forward_ad.make_dual(x, t) for x, t in pairs))
+            tangent = forward_ad.unpack_dual(out).tangent
+        return torch.zeros_like(out) if tangent is None else tangent
+
+
+def _as_gradient(gradient: Any, x: Any) -> Any:
+    """Gradwire differentiates a sparse tensor's stored values; PyTorch may give all positions."""
+    if gradient is None:
+        return torch.zeros_like(x)
+    if x.layout == torch.strided:
+        return gradient
+    stored = torch.ones_like(x.detach().to_sparse_coo().coalesce())
+    return gradient.to_dense() * stored.to_dense()
+
+
+def run(op: str, mode: str, inputs: Tensors, attrs: dict[str, Any]) -> Tensors:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return run_mode(_PyTorch(), _KERNELS.get(op), mode, inputs, attrs)
+    except RuntimeError as error:
+        if _DECLINED.search(str(error)):
+            raise NotImplementedError(str(error)) from None
+        raise
