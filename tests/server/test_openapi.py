@@ -47,7 +47,7 @@ def test_the_file_and_the_served_document_are_current(http):
 
 def test_every_route_is_described(http):
     for template, operations in DOCUMENT["paths"].items():
-        path = template.format(op="add", mode="grad", name="a")
+        path = template.format(op="add", mode="grad", name="a", version=1)
         allowed = http.request("PATCH", path).headers["allow"].lower().split(", ")
         assert sorted(allowed) == sorted(operations)
 

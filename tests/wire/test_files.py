@@ -122,7 +122,7 @@ def test_bad_npz():
     assert "checksum" in refusal(flipped).detail
     assert refusal(good[:-30]).code == "malformed_body"
     assert refusal(npz(x=np.array([{}], object))).field == "inputs.x"
-    assert "the file has s.values" in refusal(npz(**{"s.values": X})).detail
+    assert "the members are s.values" in refusal(npz(**{"s.values": X})).detail
     twice = io.BytesIO()
     with zipfile.ZipFile(twice, "w") as archive:
         archive.writestr("x", npy(X))

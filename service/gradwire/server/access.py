@@ -13,7 +13,9 @@ from gradwire_ops.errors import quoted
 _CREDENTIAL = re.compile(rf"(?:({NAME_PATTERN}):)?([\x21-\x7e]+)")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s]+|\*|null")
 _HOST = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([^:\[\]]+))(?::[0-9]*)?")
-_EXPOSED = b"Gradwire-Meta, Server-Timing, X-Request-ID, Retry-After"
+_EXPOSED = (
+    b"Gradwire-Meta, Server-Timing, X-Request-ID, Retry-After, Inference-Header-Content-Length"
+)
 _HEADER_NAMES = re.compile(rb"[A-Za-z0-9_, -]+")
 
 

@@ -25,6 +25,7 @@ def create_app(service: Service) -> Gateway:
     api = FastAPI(openapi_url=None, lifespan=lifespan, exception_handlers={Exception: _pass_on})
     routes.add_listings(api, service)
     routes.add_probes(api, service, metrics)
+    routes.add_models(api, service)
     routes.add_docs(api)
     return Gateway(service, metrics, api)
 

@@ -5,7 +5,7 @@ from typing import Protocol
 from gradwire import wire
 from gradwire.core.executor import Task
 from gradwire.core.request import Reply, Request
-from gradwire.server.exchange import Exchange
+from gradwire.server.exchange import Exchange, Headers
 from gradwire.wire import Body, Encoding, Limits
 from gradwire.wire.budget import Reserve
 from gradwire_ops.catalog.declaration import Op
@@ -18,6 +18,8 @@ class Codec(Protocol):
     """Made for one request. Its methods are called in this order, not all on the same thread."""
 
     body_limit: int
+    # Sent only with the reply that `encode` made, never with a refusal.
+    reply_headers: Headers
 
     def decode(self, body: memoryview, reserve: Reserve) -> Request:
         """Tried on the event loop first, and again on a thread if it reserves too much."""
@@ -39,6 +41,7 @@ class NativeCodec:
         self._query = exchange.query()
         self._encoding = Encoding.JSON
         self.body_limit = wire.body_limit(self._content_type, limits)
+        self.reply_headers: Headers = []
 
     def decode(self, body: memoryview, reserve: Reserve) -> Request:
         compression = self._exchange.header(b"content-encoding")

@@ -90,7 +90,7 @@ async def compute(
             snapshot.close()
         if task.describes:
             await service.use_store(task.commit)
-        await exchange.respond(200, body, _headers(exchange, reply))
+        await exchange.respond(200, body, _headers(exchange, reply) + codec.reply_headers)
 
 
 def _uses_store(request: Request) -> bool:

@@ -55,6 +55,7 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send, io_timeout: float) -> None:
         self.started = perf_counter()
         self.scope = scope
+        self.path: str = scope["path"].removeprefix(scope.get("root_path", ""))
         self.connection = connection_of(scope)
         self.io_timeout = io_timeout
         self.headers = _by_name(scope["headers"])
@@ -128,8 +129,10 @@ class Exchange:
 
     async def refuse(self, error: RefusalError) -> None:
         self.record.code = error.code
-        status, headers, content = problem(error, self.id)
-        await self.respond(status, Body(PROBLEM_TYPE, [content], len(content)), headers)
+        inference = f"{self.path}/".startswith("/v2/")
+        status, headers, content = problem(error, self.id, inference)
+        content_type = "application/json" if inference else PROBLEM_TYPE
+        await self.respond(status, Body(content_type, [content], len(content)), headers)
 
     def _respond_at_once(self, body: Body, headers: Headers) -> bool:
         """ASGI writes the head and the body apart, which costs a small request a fifth more."""

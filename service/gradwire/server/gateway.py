@@ -14,7 +14,7 @@ from starlette.routing import Route, compile_path
 from starlette.types import Receive, Scope, Send
 
 from gradwire.core.errors import PROBLEMS, InternalError, MethodNotAllowedError, NotFoundError
-from gradwire.server import compute, tensors
+from gradwire.server import compute, inference, tensors
 from gradwire.server.access import preflight_headers
 from gradwire.server.exchange import ClientGoneError, Exchange, Record
 from gradwire.server.metrics import Metrics
@@ -27,9 +27,12 @@ TENSOR_ROUTES: list[tuple[str, str, Callable[..., Awaitable[None]]]] = [
     ("POST", "/v1/programs/{name}/{mode}", compute.run_program),
     ("PUT", "/v1/tensors/{name}", tensors.put_tensor),
     ("GET", "/v1/tensors/{name}", tensors.get_tensor),
+    ("POST", "/v2/models/{name}/infer", inference.infer),
+    ("POST", "/v2/models/{name}/versions/{version}/infer", inference.infer),
 ]
 
-_OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/docs"})
+_PROBES = ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
+_OPEN_PATHS = frozenset({*_PROBES, "/", "/metrics", "/openapi.json", "/docs"})
 _OPEN_PREFIX = "/docs/"
 _CLIENT_GONE = 499  # nginx's status for it; never sent, only logged and counted.
 _LONGEST_LOGGED_PATH = 256
@@ -98,7 +101,7 @@ class Gateway:
     async def _dispatch(self, exchange: Exchange) -> None:
         access, scope = self.service.access, exchange.scope
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        path = exchange.path
         if access.needs_key:
             exchange.tenant = ""  # Nobody, until a key says otherwise.
         access.check_source(exchange)

@@ -1,4 +1,4 @@
-"""A refusal as an RFC 9457 problem document."""
+"""A refusal as an RFC 9457 problem document, or as the Open Inference Protocol writes one."""
 
 import json
 
@@ -16,16 +16,17 @@ _HEADERS = {
 }
 
 
-def problem(error: RefusalError, request_id: str) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
+def problem(
+    error: RefusalError, request_id: str, inference: bool = False
+) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
     """The status, the headers that go with it, and the body."""
     status, title = PROBLEMS[error.code]
-    document = {
-        "status": status,
-        "title": title,
-        "detail": error.detail,
-        "code": error.code,
-        "request_id": request_id,
-    }
+    document: dict[str, object] = (
+        {"error": error.detail}
+        if inference
+        else {"status": status, "title": title, "detail": error.detail}
+    )
+    document |= {"code": error.code, "request_id": request_id}
     if error.field is not None:
         document["field"] = error.field[:_LONGEST_FIELD]
     # The standard encoder escapes a lone surrogate in a user's text, which msgspec would refuse.

@@ -10,9 +10,11 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from gradwire import __version__
 from gradwire.core.errors import NotFoundError
 from gradwire.core.listings import describe_op, describe_program, describe_stored
 from gradwire.server.metrics import Metrics
+from gradwire.server.models import Model, describe_model, find_model, list_models
 from gradwire.server.openapi import openapi_document
 from gradwire.server.service import Service
 from gradwire_ops.catalog.registry import OPS, find_op
@@ -57,19 +59,57 @@ def add_listings(api: FastAPI, service: Service) -> None:
 def add_probes(api: FastAPI, service: Service, metrics: Metrics) -> None:
     @api.get("/healthz")
     async def health() -> Response:
-        if service.runtime.fault is not None:
-            raise OverloadedError(f"a GPU has failed, and needs a restart: {service.runtime.fault}")
+        _check_live(service)
         return _json({"status": "ok"})
 
     @api.get("/readyz")
     async def readiness() -> Response:
-        if service.draining:
-            raise OverloadedError("this server is shutting down; use another")
-        return await health()
+        _check_ready(service)
+        return _json({"status": "ok"})
+
+    @api.get("/v2/health/live")
+    async def inference_health() -> Response:
+        _check_live(service)
+        return _json({"live": True})
+
+    @api.get("/v2/health/ready")
+    async def inference_readiness() -> Response:
+        _check_ready(service)
+        return _json({"ready": True})
 
     @api.get("/metrics")
     async def get_metrics() -> Response:
         return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+
+
+def add_models(api: FastAPI, service: Service) -> None:
+    """What the Open Inference Protocol asks of a server, beside health and inference itself."""
+
+    def model_of(request: Request) -> Model:
+        model = find_model(service.programs, **request.path_params)
+        model.check_offered()
+        return model
+
+    @api.get("/v2")
+    async def get_server() -> Response:
+        extensions = ["binary_tensor_data", "parameters"]
+        return _json({"name": "gradwire", "version": __version__, "extensions": extensions})
+
+    @api.post("/v2/repository/index")
+    async def get_index() -> Response:
+        return _json(list_models(service.programs))
+
+    @api.get("/v2/models/{name}")
+    @api.get("/v2/models/{name}/versions/{version}")
+    async def get_model(request: Request) -> Response:
+        return _json(describe_model(model_of(request), service.runtime))
+
+    @api.get("/v2/models/{name}/ready")
+    @api.get("/v2/models/{name}/versions/{version}/ready")
+    async def model_readiness(request: Request) -> Response:
+        model = model_of(request)
+        _check_ready(service)
+        return _json({"name": model.name, "ready": True})
 
 
 def add_docs(api: FastAPI) -> None:
@@ -98,6 +138,17 @@ def add_docs(api: FastAPI) -> None:
         if name not in _DOCS_ASSETS:
             raise NotFoundError(unknown_name("file", name, _DOCS_ASSETS))
         return Response(_asset(name), media_type=_DOCS_ASSETS[name])
+
+
+def _check_live(service: Service) -> None:
+    if service.runtime.fault is not None:
+        raise OverloadedError(f"a GPU has failed, and needs a restart: {service.runtime.fault}")
+
+
+def _check_ready(service: Service) -> None:
+    if service.draining:
+        raise OverloadedError("this server is shutting down; use another")
+    _check_live(service)
 
 
 @cache

@@ -83,7 +83,7 @@ def _check_keys(
             raise InvalidTensorError(f"{form} needs the key {key!r}")
 
 
-def _shape(syntax: Syntax, raw: Raw) -> object:
+def read_shape(syntax: Syntax, raw: Raw) -> object:
     """Languages whose every number is a float write an extent as 2.0."""
     shape = syntax.value(raw)
     if not isinstance(shape, list):
@@ -107,7 +107,7 @@ def _dense(syntax: Syntax, fields: dict[str, Raw], reading: Reading) -> Array | 
         raise InvalidTensorError("a sparse tensor needs the key 'layout': 'coo' or 'csr'")
     _check_keys("a dense tensor", fields, _DENSE_KEYS, ["dtype"])
     dtype = dtypes.parse_dtype(syntax.value(fields["dtype"]))
-    shape = check_dense_shape(_shape(syntax, fields["shape"])) if "shape" in fields else None
+    shape = check_dense_shape(read_shape(syntax, fields["shape"])) if "shape" in fields else None
     data = fields.get("data")
     if "data_base64" in fields:
         if data is not None:
@@ -116,7 +116,9 @@ def _dense(syntax: Syntax, fields: dict[str, Raw], reading: Reading) -> Array | 
         if syntax is not JSON or syntax.kind(data) != "string":
             raise InvalidTensorError("data_base64 is a JSON string; in msgpack, send data as bin")
     elif data is not None and syntax.kind(data) != "bytes":
-        return typed_array(_items(syntax, data, reading), dtypes.native(dtype), shape, reading)
+        hint = "base64 goes in data_base64" if syntax is JSON else "bytes must be packed as bin"
+        items = read_items(syntax, data, reading, hint)
+        return typed_array(items, dtypes.native(dtype), shape, reading)
     if shape is None:
         raise InvalidTensorError("a dense tensor needs the key 'shape', unless its data is a list")
     if data is None:
@@ -124,21 +126,21 @@ def _dense(syntax: Syntax, fields: dict[str, Raw], reading: Reading) -> Array | 
     return view_array(syntax.binary(data, reading), dtype, shape, reading)
 
 
-def _items(syntax: Syntax, data: Raw, reading: Reading) -> Items:
+def read_items(syntax: Syntax, data: Raw, reading: Reading, hint: str) -> Items:
+    """A tensor's `data` as numbers. `hint` tells one who sent text where bytes should go."""
     kind = syntax.kind(data)
     if kind == "list":
         return syntax.items(data, reading)
     # One number, as `tolist` gives for a 0-d array.
     if kind == "scalar" or (kind == "string" and len(data) <= len('"-Infinity"')):
         return Items((), [[syntax.value(data)]])
-    binary = "base64 goes in data_base64" if syntax is JSON else "bytes must be packed as bin"
-    raise InvalidTensorError(f"data must be a list of numbers, but it is a {kind}; {binary}")
+    raise InvalidTensorError(f"data must be a list of numbers, but it is a {kind}; {hint}")
 
 
 def _sparse(syntax: Syntax, fields: dict[str, Raw], layout: str, reading: Reading) -> sparse.Sparse:
     keys = ("layout", "shape", *INDEX_FIELDS[layout], "values")
     _check_keys(f"a {layout.upper()} tensor", fields, keys, keys)
-    shape = _shape(syntax, fields["shape"])
+    shape = read_shape(syntax, fields["shape"])
     name = ""
     try:
         indices = []

@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from gradwire.core.errors import MalformedBodyError
+from gradwire.core.errors import MalformedBodyError, TooLargeError
 from gradwire.wire.budget import Reading
 from gradwire.wire.elements import MAX_DEPTH, Items, ragged, too_deep
 from gradwire.wire.syntax import DECODE_ERRORS, Kind, Syntax, repeated_key, too_many_keys
-from gradwire_ops.errors import InvalidTensorError, quoted
+from gradwire_ops.errors import InvalidRequestError, InvalidTensorError, quoted
 from gradwire_ops.tensor.dense import Shape
 
 # Bytes handled in one call, and so between two chances for other threads to run.
@@ -42,6 +42,10 @@ _decode_any = msgspec.json.Decoder().decode
 
 class _Key(str):
     """A map key that msgspec asks a hook to make: the only way to see each one go by."""
+
+
+class _AnyMap(msgspec.Struct):
+    """Decoding one checks that a value is a map, and keeps nothing of it."""
 
 
 class JsonSyntax(Syntax):
@@ -79,6 +83,18 @@ class JsonSyntax(Syntax):
         except DECODE_ERRORS as error:
             raise self.malformed(error) from None
         return {str(key): value for key, value in found.items()}
+
+    def maps(self, raw: Raw, most: int) -> list[Raw]:
+        """A list of maps. `most` also counts the maps within them, before any is decoded."""
+        if sum(piece.count(b"{") for piece in _pieces(memoryview(raw))) > most:
+            raise TooLargeError(f"the list holds more than the limit of {most} maps")
+        try:
+            msgspec.json.decode(raw, type=list[_AnyMap])
+            return msgspec.json.decode(raw, type=list[Raw])
+        except msgspec.ValidationError:
+            raise InvalidRequestError("it must be a list of maps") from None
+        except DECODE_ERRORS as error:
+            raise self.malformed(error) from None
 
     def items(self, raw: Raw, reading: Reading) -> Items:
         """The brackets and commas alone give the shape. What is between them is one flat list."""

@@ -31,7 +31,11 @@ def pieces(document: object) -> Iterator[bytes]:
             yield from pieces(value)
         yield b"}"
     elif isinstance(document, list):
-        yield b"[%s]" % b",".join(b"".join(pieces(item)) for item in document)
+        yield b"["
+        for index, item in enumerate(document):
+            yield b"," if index else b""
+            yield from pieces(item)
+        yield b"]"
     elif isinstance(document, np.ndarray):
         yield b"["
         for start in range(0, document.size, _STEP):

@@ -1,7 +1,7 @@
-"""Tensors as the named arrays of an npz or safetensors file."""
+"""Tensors as the named arrays of an npz or safetensors file, or of an inference request."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from gradwire.wire.arrays import host_array, sparse_fields
 from gradwire.wire.budget import Reading, blame
 from gradwire.wire.forms import INDEX_FIELDS, make_sparse, reserve_indices
 from gradwire_ops.errors import InvalidTensorError, RefusalError
-from gradwire_ops.tensor.dense import MAX_RANK, Array, Shape, checked_shape
+from gradwire_ops.tensor.dense import MAX_RANK, Array, Shape, ShapeOnly, checked_shape
 from gradwire_ops.tensor.dtypes import INT64, INTEGERS
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Tensor
+
+Dense = TypeVar("Dense", bound=Array | ShapeOnly)
 
 EXPECT_PREFIX = "expect."
 MOST_MEMBERS_A_TENSOR = 4
@@ -33,15 +35,21 @@ def by_field(tensors: Mapping[str, object]) -> dict[str, Any]:
     return fields
 
 
-def gather(members: Mapping[str, Array], reading: Reading) -> dict[str, Array | Sparse]:
+def split_member(member: str) -> tuple[str, str]:
+    """The tensor that a member belongs to, and which field of it it is: none, if it is dense."""
+    name, _, suffix = member.rpartition(".")
+    if not name or suffix not in _SUFFIXES or f"{name}." == EXPECT_PREFIX:
+        return member, ""
+    return name, suffix
+
+
+def gather(members: Mapping[str, Dense], reading: Reading) -> dict[str, Dense | Sparse]:
     """Each sparse tensor's `NAME.field` members become one tensor called NAME."""
-    groups: dict[str, dict[str, Array]] = {}
+    groups: dict[str, dict[str, Dense]] = {}
     for member, array in members.items():
-        name, _, suffix = member.rpartition(".")
-        if not name or suffix not in _SUFFIXES or f"{name}." == EXPECT_PREFIX:
-            name, suffix = member, ""
+        name, suffix = split_member(member)
         groups.setdefault(name, {})[suffix] = array
-    tensors: dict[str, Array | Sparse] = {}
+    tensors: dict[str, Dense | Sparse] = {}
     for name, fields in groups.items():
         try:
             tensors[name] = fields[""] if fields.keys() == {""} else _sparse(name, fields, reading)
@@ -71,14 +79,21 @@ def shape_member(array: Array) -> Shape:
     return checked_shape(array.tolist())
 
 
-def _sparse(name: str, fields: dict[str, Array], reading: Reading) -> Sparse:
+def _sparse(name: str, fields: Mapping[str, Array | ShapeOnly], reading: Reading) -> Sparse:
     for index_fields in INDEX_FIELDS.values():
         if fields.keys() == {"shape", "values", *index_fields}:
-            indices = [fields[suffix] for suffix in index_fields]
+            shape, *indices = (_with_data(fields, suffix) for suffix in ("shape", *index_fields))
             reserve_indices(indices, reading)
-            return make_sparse(shape_member(fields["shape"]), indices, fields["values"])
+            return make_sparse(shape_member(shape), indices, fields["values"])
     found = ", ".join(f"{name}.{suffix}" if suffix else name for suffix in fields)
     raise InvalidTensorError(
         "a sparse tensor is the members NAME.shape, NAME.values and either NAME.indices or "
-        f"NAME.crow_indices with NAME.col_indices, but the file has {found}"
+        f"NAME.crow_indices with NAME.col_indices, but the members are {found}"
     )
+
+
+def _with_data(fields: Mapping[str, Array | ShapeOnly], suffix: str) -> Array:
+    member = fields[suffix]
+    if isinstance(member, ShapeOnly):
+        raise InvalidTensorError(f"the {suffix} member needs its data; only values may go without")
+    return member

@@ -45,7 +45,7 @@ def negotiate(
             encoding = Encoding.JSON
         obstacle = _obstacle(encoding, outputs, limits, query)
         if obstacle is None:
-            return encoding, _extra_memory(encoding, outputs)
+            return encoding, extra_memory(encoding, outputs)
         obstacles.append(obstacle)
     if obstacles:
         raise NotAcceptableError(obstacles[0])
@@ -135,7 +135,8 @@ def _nbytes(spec: TensorSpec) -> int:
     return prod(spec.shape) * spec.dtype.itemsize if spec.layout == "dense" else spec.nbytes
 
 
-def _extra_memory(encoding: Encoding, outputs: Mapping[str, TensorSpec]) -> int:
+def extra_memory(encoding: Encoding, outputs: Mapping[str, TensorSpec]) -> int:
+    """What writing these outputs takes beyond the outputs themselves."""
     extra = 0
     for spec in outputs.values():
         if encoding is Encoding.JSON:

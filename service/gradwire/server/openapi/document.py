@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from gradwire import __version__
-from gradwire.server.openapi import examples
+from gradwire.server.openapi import examples, inference
 from gradwire.server.openapi.examples import Example
 from gradwire.server.openapi.schemas import (
     OPTIONS,
@@ -17,6 +17,7 @@ from gradwire.server.openapi.schemas import (
     ref,
 )
 from gradwire.server.problems import PROBLEM_TYPE
+from gradwire.wire.inference import JSON_LENGTH_HEADER, MODEL_VERSION
 from gradwire_ops.catalog.declaration import MODES
 from gradwire_ops.catalog.registry import OPS
 
@@ -28,6 +29,7 @@ _FILES = {
 }
 _FORM = {**map_of(_BINARY), "properties": {"spec": STRING}}
 _PROBLEM = {"$ref": "#/components/responses/Problem"}
+_INFERENCE_ERROR = {"$ref": "#/components/responses/InferenceError"}
 _MODE: Schema = {"enum": list(MODES)}
 _DESCRIPTION = """\
 Tensor ops and their derivatives.
@@ -45,6 +47,7 @@ the request's encoding.
 @cache
 def openapi_document() -> Schema:
     problem = {"description": "A refusal.", "content": {PROBLEM_TYPE: {"schema": ref("Problem")}}}
+    error = {"description": "A refusal.", "content": {_JSON: {"schema": ref("InferenceError")}}}
     return {
         "openapi": "3.1.0",
         "info": {
@@ -54,10 +57,10 @@ def openapi_document() -> Schema:
             "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"},
         },
         "security": [{}, {"apiKey": []}],
-        "paths": _compute_paths() | _store_paths() | _listing_paths(),
+        "paths": _compute_paths() | _store_paths() | _listing_paths() | _inference_paths(),
         "components": {
-            "schemas": SCHEMAS,
-            "responses": {"Problem": problem},
+            "schemas": SCHEMAS | inference.SCHEMAS,
+            "responses": {"Problem": problem, "InferenceError": error},
             "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -132,6 +135,48 @@ def _listing_paths() -> Schema:
         "/metrics": _operation("Server", "metrics", "Prometheus metrics", text) | public,
     }
     return {path: {"get": operation} for path, operation in operations.items()}
+
+
+def _inference_paths() -> Schema:
+    def operation(name: str, summary: str, ok: Schema, parameters: Sequence[Schema] = ()) -> Schema:
+        common = _operation("Open Inference Protocol", name, summary, ok, parameters)
+        return common | {"responses": ok | {"4XX": _INFERENCE_ERROR, "5XX": _INFERENCE_ERROR}}
+
+    def probe(name: str, summary: str, key: str, parameters: Sequence[Schema] = ()) -> Schema:
+        return operation(name, summary, _json(record({key: {"const": True}})), parameters)
+
+    public: Schema = {"security": []}
+    server, index, metadata = (
+        _json(ref(name)) for name in ("ServerMetadata", "ModelIndex", "ModelMetadata")
+    )
+    paths = {
+        "/v2": {"get": operation("getServer", "Name, version and extensions", server)},
+        "/v2/health/live": {"get": probe("serverLive", "As /healthz", "live") | public},
+        "/v2/health/ready": {"get": probe("serverReady", "As /readyz", "ready") | public},
+        "/v2/repository/index": {"post": operation("listModels", "List the models", index)},
+    }
+    length = {"description": "Bytes of JSON before the tensors.", "schema": {"type": "integer"}}
+    header = {"name": JSON_LENGTH_HEADER, "in": "header", **length}
+    binary = {"application/octet-stream": {"schema": _BINARY}}
+    sent = {_JSON: {"schema": ref("InferenceRequest"), "example": inference.EXAMPLE}} | binary
+    reply = {
+        "description": "The outputs.",
+        "headers": {JSON_LENGTH_HEADER: length},
+        "content": {_JSON: {"schema": ref("InferenceReply")}} | binary,
+    }
+    model = _path("name", STRING) | {"example": inference.EXAMPLE_MODEL}
+    version = _path("version", {"enum": [MODEL_VERSION]})
+    for stem, noun, path in [
+        ("/v2/models/{name}", "Model", [model]),
+        ("/v2/models/{name}/versions/{version}", "ModelVersion", [model, version]),
+    ]:
+        infer = operation(f"infer{noun}", "Run NAME.MODE", {"200": reply}, [*path, header])
+        paths |= {
+            stem: {"get": operation(f"get{noun}", "Describe a model", metadata, path)},
+            f"{stem}/ready": {"get": probe(f"ready{noun}", "Is it ready?", "ready", path)},
+            f"{stem}/infer": {"post": infer | {"requestBody": {"required": True, "content": sent}}},
+        }
+    return paths
 
 
 def _operation(

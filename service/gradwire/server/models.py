@@ -1,0 +1,103 @@
+"""Ops and named programs as the models of the Open Inference Protocol: `NAME.MODE`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gradwire.core.errors import NotFoundError
+from gradwire.core.targets import Target, op_target, program_target
+from gradwire.wire.inference import DATATYPES, MODEL_VERSION
+from gradwire_ops.catalog.declaration import MODES, Op
+from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
+from gradwire_ops.errors import UnknownModeError, UnknownOpError, quoted, unknown_name
+from gradwire_ops.program.parse import Program
+from gradwire_ops.run.call import Call
+from gradwire_ops.run.modes import Meaning, check_mode, default_outputs, derivatives_taken
+from gradwire_ops.run.runtime import Runtime
+from gradwire_ops.tensor.dense import ShapeOnly
+from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, INEXACT, INT64, DType
+
+_DTYPE_BY_ROLE = {"value": FLOAT32, "condition": BOOL, "indices": INT64}
+# Metadata must give one datatype and one rank, though a model takes any. Hence FP32 and a vector.
+_ANY_SHAPE = (-1,)
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    name: str
+    target: Target
+    mode: str
+
+    def check_offered(self) -> None:
+        op = self.target.op
+        if op is not None and self.mode not in op.modes:
+            raise UnknownModeError(f"{op.name} has no derivative; use the model {op.name}.forward")
+
+
+def find_model(programs: Mapping[str, Program], name: str, version: str = MODEL_VERSION) -> Model:
+    """A program hides an op of its name, so that a new op can never take over a user's model."""
+    stem, dot, mode = name.rpartition(".")
+    if not dot:
+        raise UnknownModeError(
+            f"a model is named NAME.MODE, as in maximum.grad, but {quoted(name)} has no mode; "
+            f"the modes are {', '.join(MODES)}"
+        )
+    if stem not in programs and stem not in OPS_AND_ALIASES:
+        raise UnknownOpError(unknown_name("op or program", stem, [*programs, *OPS_AND_ALIASES]))
+    check_mode(mode)
+    if version != MODEL_VERSION:
+        raise NotFoundError(f"every model has only version {MODEL_VERSION}, not {quoted(version)}")
+    target = program_target(programs, stem) if stem in programs else op_target(stem)
+    return Model(name, target, mode)
+
+
+def list_models(programs: Mapping[str, Program]) -> list[dict[str, str]]:
+    modes = {name: op.modes for name, op in OPS.items()} | dict.fromkeys(programs, MODES)
+    return [
+        {"name": f"{name}.{mode}", "version": MODEL_VERSION, "state": "READY"}
+        for name in modes
+        for mode in modes[name]
+    ]
+
+
+def describe_model(model: Model, runtime: Runtime) -> dict[str, Any]:
+    """Every tensor that the model takes, optional ones too, and those it returns by default."""
+    op, program = model.target.op, model.target.program
+    if op is not None:
+        inputs, results = _op_dtypes(op, runtime)
+    else:
+        assert program is not None
+        indices = program.index_inputs
+        inputs = {name: INT64 if name in indices else FLOAT32 for name in program.inputs}
+        results = dict.fromkeys(program.results, FLOAT32)
+    xs, rs = ([name for name in group if group[name] in INEXACT] for group in (inputs, results))
+    dtypes = inputs | results
+
+    def tensors(meanings: list[Meaning]) -> list[dict[str, Any]]:
+        return [_tensor(meaning.name, dtypes[meaning.subject]) for meaning in meanings]
+
+    return {
+        "name": model.name,
+        "versions": [MODEL_VERSION],
+        "platform": "gradwire_program" if op is None else "gradwire_op",
+        "inputs": [_tensor(*item) for item in inputs.items()]
+        + tensors(derivatives_taken(model.mode, xs, rs)),
+        "outputs": tensors(default_outputs(model.mode, xs, list(results), rs)),
+    }
+
+
+def _op_dtypes(op: Op, runtime: Runtime) -> tuple[dict[str, DType], dict[str, DType]]:
+    """The inputs' dtypes, and the result's as a dry run of the op's first sample gives it."""
+    inputs = {
+        f"{operand.name}{number}": _DTYPE_BY_ROLE[operand.role]
+        for operand in op.inputs
+        for number in (("0", "1") if operand.variadic else ("",))
+    }
+    sample = op.samples[0]
+    sent = {name: ShapeOnly(inputs.get(name, FLOAT32), s) for name, s in sample.shapes.items()}
+    job = runtime.prepare(Call(op, "forward", sent, sample.attrs, dry_run=True))
+    return inputs, {name: spec.dtype for name, spec in job.outputs.items()}
+
+
+def _tensor(name: str, dtype: DType) -> dict[str, Any]:
+    return {"name": name, "datatype": DATATYPES[dtype], "shape": _ANY_SHAPE}
