@@ -14,7 +14,8 @@ ENGINES = ("auto", "fused", "reference")
 class Call:
     """The fields mean what they do in a request; `Runtime.prepare` checks all of them.
 
-    Outputs named in `keep` stay on the device that computed them.
+    Outputs named in `keep` stay on the device that computed them. Inputs named in
+    `stored` come from a store, and `auto` runs where they are.
     """
 
     target: Op | Program
@@ -27,3 +28,4 @@ class Call:
     cast: str | None = None
     dry_run: bool = False
     keep: frozenset[str] = frozenset()
+    stored: frozenset[str] = frozenset()

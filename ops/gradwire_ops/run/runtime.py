@@ -1,8 +1,10 @@
 """The front door: prepares calls, and caches what does not depend on their data."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from gradwire_ops.backends.cuda.pool import GpuBudgetError
 from gradwire_ops.backends.interface import Executable
 from gradwire_ops.caching import BoundedCache, CacheStats
 from gradwire_ops.program.parse import PROGRAM_CACHE
@@ -89,7 +91,12 @@ class Runtime:
             executable = self._plans.get((key, choice))
             if executable is None:
                 traced.workload.check_possible()
-                executable = self._devices.engines[choice].load(traced.trace.roots)
+                try:
+                    executable = self._devices.engines[choice].load(traced.trace.roots)
+                except GpuBudgetError:
+                    if call.device != "auto":
+                        raise
+                    return self.prepare(replace(call, device="cpu"), tracer)
                 self._plans.put((key, choice), executable, _weight(signature, executable.nodes))
         return _job(call, traced.trace, choice, executable)
 
@@ -102,7 +109,7 @@ class Runtime:
         choice = self._devices.choose(call, traced.workload)
         if choice != ("cpu", "reference"):
             return None
-        if len(self.devices) > 1 and any(device_of(x) != "cpu" for x in call.inputs.values()):
+        if self._devices.has_gpus and any(device_of(x) != "cpu" for x in call.inputs.values()):
             return None
         executable = self._plans.get((signature, choice), count_miss=False)
         return None if executable is None else _job(call, traced.trace, choice, executable)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gradwire_ops.errors import OverBudgetError
+from gradwire_ops.graph.leaves import INPUT
 from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import Form
@@ -18,17 +19,25 @@ _LARGE = 2**15
 _ELEMENTS_PER_NODE = 16
 _TRIVIAL_ELEMENTS = 2**16
 _ELEMENTS_PER_CALL = 512
+# Rough rates, a second: of one CPU thread, and of copies to and from a GPU.
+_ELEMENT_RATE, _MULTIPLY_ADD_RATE, _COPY_RATE = 4e9, 2e10, 1e10
+_GPU_START_SECONDS, _GPU_NODE_SECONDS = 3e-4, 4e-6
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`elements` is summed over all `nodes`; `multiply_adds` counts matrix products apart."""
+    """`elements` is summed over all `nodes`; `multiply_adds` counts matrix products apart.
+
+    A GPU would leave `host_multiply_adds` of those to the host, and copy `copied_bytes`.
+    """
 
     nodes: int
     largest: int
     largest_shape: Shape
     elements: int
     multiply_adds: int
+    host_multiply_adds: int
+    copied_bytes: int
 
     @classmethod
     def of(cls, signature: Signature, trace: Trace) -> "Workload":
@@ -37,9 +46,25 @@ class Workload:
         indices = sum(sent.sparse.items for sent in signature.inputs if sent.sparse is not None)
         indices += sum(spec.items for spec in trace.specs.values() if spec.layout != "dense")
         elements = indices + sum(node.size for node in order)
+        on_host = [node for node in order if node.op.form is Form.HOST]
+        copied = {*trace.roots, *(node for node in order if node.op is INPUT), *on_host}
+        copied.update(source for node in on_host for source in node.inputs)
         return cls(
-            len(order), largest.size, largest.shape, elements, sum(map(_multiply_adds, order))
+            len(order),
+            largest.size,
+            largest.shape,
+            elements,
+            sum(map(_multiply_adds, order)),
+            sum(map(_multiply_adds, on_host)),
+            sum(node.nbytes for node in copied),
         )
+
+    def repays_gpu(self, threads: int) -> bool:
+        """Whether the CPU's `threads` would take longer than copying to a GPU and back."""
+        products = self.multiply_adds - self.host_multiply_adds
+        on_cpu = (self.elements / _ELEMENT_RATE + products / _MULTIPLY_ADD_RATE) / threads
+        launching = _GPU_START_SECONDS + _GPU_NODE_SECONDS * self.nodes
+        return on_cpu > launching + self.copied_bytes / _COPY_RATE
 
     @property
     def repays_compiling(self) -> bool:

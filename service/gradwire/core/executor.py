@@ -186,6 +186,7 @@ class Executor:
             request.cast,
             request.dry_run,
             frozenset(destinations.values()),
+            frozenset(name for name, sent in request.inputs.items() if isinstance(sent, Ref)),
         )
         bound = Bound(target.name, tenant, call, destinations, entries, perf_counter() - started)
         if expect is not None and not request.dry_run:

@@ -1,0 +1,83 @@
+"""Library calls on a GPU: our own routines, cuBLAS, and for the rest CuPy."""
+
+from itertools import pairwise
+from math import prod
+
+from gradwire_ops.backends.cuda import scans, segments
+from gradwire_ops.backends.cuda.buffers import Buffers
+from gradwire_ops.backends.cuda.driver import Matrices, Memory, Product
+from gradwire_ops.backends.reference import evaluate
+from gradwire_ops.errors import OverBudgetError
+from gradwire_ops.graph.indexing import EXPAND_RUNS, SCATTER_SUM, SEGMENT_SUM
+from gradwire_ops.graph.matmul import MATMUL
+from gradwire_ops.graph.reductions import CUMSUM
+from gradwire_ops.plan.kernel import LibraryCall
+from gradwire_ops.plan.strided import View, row_major
+
+# cuBLAS counts in 32 bits.
+_LARGEST_EXTENT = 2**31 - 1
+
+
+def call_on_device(call: LibraryCall, buffers: Buffers) -> Memory:
+    node, operands, session = call.node, call.operands, buffers.session
+    if node.op is MATMUL:
+        return _multiply(call, buffers)
+    if node.op is CUMSUM:
+        return scans.cumsum(session, node, buffers.start(operands[0]))
+    if node.op is EXPAND_RUNS:
+        return segments.expand_runs(session, node, buffers.start(operands[0]))
+    if node.op is SEGMENT_SUM:
+        runs = segments.Runs(buffers.start(operands[1]), node.inputs[1].dtype)
+        return segments.sum_runs(session, node, buffers.start(operands[0]), runs)
+    if node.op is SCATTER_SUM:
+        return _scatter(call, buffers)
+    return buffers.adopt(evaluate(session.driver.xp, node, *map(buffers.array, operands)))
+
+
+def _scatter(call: LibraryCall, buffers: Buffers) -> Memory:
+    node, (values, ids), session = call.node, call.operands, buffers.session
+    rows = node.shape[0]
+
+    def group() -> segments.Grouping:
+        order = buffers.adopt(session.driver.xp.argsort(buffers.array(ids), kind="stable"))
+        return segments.group(session, node.inputs[1], buffers.start(ids), order, rows)
+
+    grouping = buffers.remembered(node.inputs[1], ("grouping", rows), group)
+    return segments.sum_runs(session, node, buffers.start(values), grouping.runs)
+
+
+def _multiply(call: LibraryCall, buffers: Buffers) -> Memory:
+    node, session = call.node, buffers.session
+    sizes = prod(node.shape[:-2]), node.shape[-2], node.inputs[0].shape[-1], node.shape[-1]
+    if max(sizes) > _LARGEST_EXTENT:
+        raise OverBudgetError(
+            f"a matrix product on a GPU takes extents up to {_LARGEST_EXTENT:,}, "
+            f"not {max(sizes):,}; use device 'cpu'"
+        )
+    copies, operands = [], []
+    for view in call.operands:
+        matrices = _as_matrices(view, buffers.start(view))
+        if matrices is None:
+            copies.append(buffers.adopt(buffers.array(view)))
+            dense = view._replace(strides=row_major(view.shape))
+            matrices = _as_matrices(dense, copies[-1].address)
+        assert matrices is not None
+        operands.append(matrices)
+    output = session.allocate(node.nbytes)
+    session.driver.multiply(Product(node.dtype, *sizes, operands[0], operands[1], output.address))
+    return output
+
+
+def _as_matrices(view: View, address: int) -> Matrices | None:
+    """`None` unless its batch axes walk as one, and its rows or columns are contiguous."""
+    batch = [(n, step) for n, step in zip(view.shape[:-2], view.strides, strict=False) if n > 1]
+    if any(outer != n * step for (_, outer), (n, step) in pairwise(batch)):
+        return None
+    batch_stride = batch[-1][1] if batch else 0
+    axes = list(zip(view.shape[-2:], view.strides[-2:], strict=True))
+    for transposed in (False, True):
+        (lines, pitch), (length, step) = axes[::-1] if transposed else axes
+        pitch = pitch if lines > 1 else length
+        if (step == 1 or length == 1) and length <= pitch <= _LARGEST_EXTENT and batch_stride >= 0:
+            return Matrices(address, transposed, pitch, batch_stride)
+    return None

@@ -1,0 +1,104 @@
+"""The plans of the two engines. Both are launches and library calls, and are run alike.
+
+CuPy's kernels flush float32 denormals and not float64 ones, so whatever arithmetic is left to
+CuPy is done in double precision, between casts of our own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gradwire_ops.backends.cuda import single
+from gradwire_ops.graph.arithmetic import DIVIDE, MULTIPLY, WHERE
+from gradwire_ops.graph.casts import BITCAST, CAST, COMPLEX, IMAG, REAL, raw_cast
+from gradwire_ops.graph.leaves import CONSTANT, INPUT, QUANTITY, constant_value
+from gradwire_ops.graph.matmul import MATMUL
+from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.primitive import Elementwise, Form
+from gradwire_ops.graph.views import PAD
+from gradwire_ops.plan.fusion import fuse, prefer_fusable
+from gradwire_ops.plan.kernel import LibraryCall, Plan, Step
+from gradwire_ops.plan.lower import lower
+from gradwire_ops.plan.strided import View, identity_map, is_regrouping, source_map, whole
+from gradwire_ops.tensor.dense import Array
+from gradwire_ops.tensor.dtypes import COMPLEX64, COMPLEXES, FLOAT32, INEXACT, INTEGERS, widest
+
+# These only move bits, or are ours in either engine.
+_EXACT = (CAST, BITCAST, WHERE, REAL, IMAG, COMPLEX)
+
+
+def fused_plan(roots: Sequence[Node]) -> Plan:
+    def rewrite(node: Node) -> Node | None:
+        transcendental = isinstance(node.op, Elementwise) and (
+            node.op.from_libm or node.op.name == "sqrt"
+        )
+        return (
+            _widened(node) if transcendental and node.dtype == COMPLEX64 else prefer_fusable(node)
+        )
+
+    return _with_exact_products(fuse(lower(roots, rewrite), scatters_fuse=False))
+
+
+def reference_plan(roots: Sequence[Node]) -> Plan:
+    """One step for each op that is not a view."""
+    outputs = lower(roots, _widened)
+    order = ancestors(outputs)
+    views: dict[Node, View] = {}
+    constants: dict[Node, Array] = {}
+    steps: list[Step] = []
+
+    def contiguous(node: Node) -> View:
+        if not views[node].is_contiguous:
+            steps.append(single.copying(views[node], node))
+            views[node] = whole(node)
+        return views[node]
+
+    for node in order:
+        views[node] = whole(node)
+        if node.op in (CONSTANT, QUANTITY):
+            shape = () if node.size else node.shape
+            buffer = node.graph.node(node.op, (), node.attrs, node.dtype, shape)
+            constants[buffer] = np.full(shape, constant_value(node), node.dtype)
+            views[node] = View(buffer, node.shape, 0, (0,) * node.ndim)
+        elif node.op.form is Form.VIEW and node.op is not PAD and not is_regrouping(node):
+            index_map = source_map(node, identity_map(node.shape))
+            views[node] = views[node.inputs[0]].through(index_map, node.shape)
+        elif _is_inexact_in_cupy(node):
+            steps.append(single.elementwise(node, [views[source] for source in node.inputs]))
+        elif node.op is not INPUT:
+            strided = node.op is MATMUL or node.op.form not in (Form.LIBRARY, Form.HOST)
+            operands = [views[x] if strided else contiguous(x) for x in node.inputs]
+            steps.append(LibraryCall(node, tuple(operands)))
+    results = tuple(contiguous(node) for node in outputs)
+    inputs = tuple(node for node in order if node.op is INPUT)
+    return _with_exact_products(Plan(tuple(steps), inputs, constants, results))
+
+
+def _widened(node: Node) -> Node | None:
+    computes = node.op.form in (Form.ELEMENTWISE, Form.REDUCTION) and node.op not in _EXACT
+    if not computes or node.inputs[0].dtype not in (FLOAT32, COMPLEX64):
+        return None
+    inputs = tuple(raw_cast(source, widest(source.dtype)) for source in node.inputs)
+    wide = node.graph.node(node.op, inputs, node.attrs, widest(node.dtype), node.shape)
+    return raw_cast(wide, node.dtype)
+
+
+def _is_inexact_in_cupy(node: Node) -> bool:
+    """It takes integer remainders in floating point, and has its own complex infinities."""
+    if node.op in (MULTIPLY, DIVIDE):
+        return node.dtype in COMPLEXES
+    return node.op is CAST or (node.op.name == "fmod" and node.dtype in INTEGERS)
+
+
+def _with_exact_products(plan: Plan) -> Plan:
+    """cuBLAS has no integers or bools."""
+    steps = tuple(
+        single.matrix_product(step)
+        if isinstance(step, LibraryCall)
+        and step.node.op is MATMUL
+        and step.node.dtype not in INEXACT
+        else step
+        for step in plan.steps
+    )
+    return replace(plan, steps=steps)

@@ -1,0 +1,40 @@
+"""Running sums in a fixed order: the sums of chunks, their running sums, then each chunk."""
+
+from math import prod
+
+from gradwire_ops.backends.cuda.driver import THREADS, Memory
+from gradwire_ops.backends.cuda.gpu import Session
+from gradwire_ops.backends.cuda.source import Accumulation, routine_source
+from gradwire_ops.graph.node import Node
+from gradwire_ops.tensor.dtypes import DType, component
+
+_CHUNK = 16
+
+
+def cumsum(session: Session, node: Node, values: int) -> Memory:
+    (axis,), dtype = node.attrs, component(node.dtype)
+    combiner, total = Accumulation.of("sum", dtype)
+    outer = prod(node.shape[:axis])
+    inner = prod(node.shape[axis + 1 :]) * node.dtype.itemsize // dtype.itemsize
+
+    def scan(address: int, source: DType, length: int) -> Memory:
+        chunks = -(-length // _CHUNK)
+        items = outer * chunks * inner
+
+        def launch(function: str, nbytes: int, carries: int) -> Memory:
+            output = session.allocate(nbytes)
+            session.launch(
+                routine_source("scans.cuh", "ScanArguments", function, combiner, source, total),
+                -(-items // THREADS),
+                [output.address, items, address, length, inner, _CHUNK, chunks, carries],
+            )
+            return output
+
+        nbytes = outer * length * inner * source.itemsize
+        if chunks == 1:
+            return launch("scan_chunks", nbytes, 0)
+        sums = launch("sum_chunks", items * total.itemsize, 0)
+        carries = scan(sums.address, total, chunks)
+        return launch("scan_chunks", nbytes, carries.address)
+
+    return scan(values, dtype, node.shape[axis])

@@ -1,0 +1,89 @@
+"""Sums into rows, without atomics: entries are grouped into runs, and each run is summed."""
+
+from math import prod
+from typing import NamedTuple
+
+from gradwire_ops.backends.cuda.driver import THREADS, Memory
+from gradwire_ops.backends.cuda.gpu import Session
+from gradwire_ops.backends.cuda.passes import FULL_GPU, WARP, power_of_two
+from gradwire_ops.backends.cuda.source import Accumulation, routine_source
+from gradwire_ops.graph.node import Node
+from gradwire_ops.tensor.dtypes import INT64, DType, component
+
+# As in segments.cuh.
+TILE = 256
+_ENTRIES_PER_THREAD = 4
+
+
+class Runs(NamedTuple):
+    """Addresses. With an `order`, the runs are of the entries taken in that order."""
+
+    starts: int
+    start_dtype: DType
+    order: int = 0
+
+
+class Grouping(NamedTuple):
+    order: Memory
+    starts: Memory
+
+    @property
+    def runs(self) -> Runs:
+        return Runs(self.starts.address, INT64, self.order.address)
+
+
+def group(session: Session, ids: Node, address: int, order: Memory, rows: int) -> Grouping:
+    """`order` sorts the ids, stably. Those that are -1 come first, before any run."""
+    starts = session.allocate((rows + 1) * INT64.itemsize)
+    source = routine_source("segments.cuh", "StartArguments", "find_starts", ids.dtype)
+    words = [starts.address, rows, address, order.address, ids.size]
+    session.launch(source, -(-(rows + 1) // THREADS), words)
+    return Grouping(order, starts)
+
+
+def expand_runs(session: Session, node: Node, starts: int) -> Memory:
+    (offsets,) = node.inputs
+    ids = session.allocate(node.nbytes)
+    template = node.dtype, offsets.dtype
+    source = routine_source("segments.cuh", "ExpandArguments", "expand_runs", *template)
+    words = [ids.address, node.size, starts, offsets.size - 1]
+    session.launch(source, -(-node.size // THREADS), words)
+    return ids
+
+
+def sum_runs(session: Session, node: Node, values: int, runs: Runs) -> Memory:
+    dtype = component(node.dtype)
+    combiner, total = Accumulation.of("sum", dtype)
+    entries, rows = node.inputs[0].shape[0], node.shape[0]
+    width = prod(node.shape[1:]) * node.dtype.itemsize // dtype.itemsize
+
+    def launch(function: str, source: DType, count: int, length: int, *words: int) -> Memory:
+        """`count` sums of about `length` entries each."""
+        output = session.allocate(
+            count * width * (total if function == "sum_tiles" else dtype).itemsize
+        )
+        if count:
+            size, gap = _team(count * width, width, length)
+            template = combiner, source, total, runs.start_dtype
+            session.launch(
+                routine_source("segments.cuh", "SumArguments", function, *template),
+                -(-count * width * size // THREADS),
+                [output.address, count * width, size, gap, *words],
+            )
+        return output
+
+    grouped = values, runs.order, width, runs.starts, rows
+    tiles = launch("sum_tiles", dtype, entries // TILE, TILE, *grouped, 0, 0)
+    great = launch(
+        "sum_tiles", total, entries // TILE**2, TILE, tiles.address, 0, width, 0, 0, 0, 0
+    )
+    return launch("sum_runs", dtype, rows, entries // rows, *grouped, tiles.address, great.address)
+
+
+def _team(items: int, width: int, length: int) -> tuple[int, int]:
+    """Neighbouring threads take neighbouring columns, as far as there are any."""
+    gap = min(power_of_two(width), WARP)
+    wanted = max(length // _ENTRIES_PER_THREAD, min(length, FULL_GPU // items))
+    return min(
+        power_of_two(wanted), THREADS // gap, WARP if items >= FULL_GPU // WARP else THREADS
+    ), gap
