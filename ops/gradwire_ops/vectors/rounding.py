@@ -10,9 +10,9 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from gradwire_ops.catalog.trigonometry import hypot
+from gradwire_ops.catalog.registry import OPS
 from gradwire_ops.graph.arithmetic import ADD, DIVIDE, MULTIPLY, SUBTRACT, WHERE, add, where
-from gradwire_ops.graph.casts import CONVERT, cast, imag, real
+from gradwire_ops.graph.casts import CONVERT, cast
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.indexing import SCATTER_SUM, SEGMENT_SUM
 from gradwire_ops.graph.joining import CONCAT
@@ -36,6 +36,8 @@ _EXACT = frozenset(
 )
 # However long a sum of positive terms is, 0 is not a correct answer to it.
 _MOST_LOST = 0.5
+_FORMULA_STEPS = 4
+_FURTHEST_ROOT = 4.0
 _LAPACK_GROWTH = 8
 _IRRATIONALS = (0.6180339887498949, 0.41421356237309515)
 
@@ -83,15 +85,24 @@ def _elementwise(node: Node, incoming: Bounds, precision: Precision) -> Node | N
     if node.op in (ADD, SUBTRACT):
         x, y = node.inputs
         return _finite(_total([*incoming, (_size(x) + _size(y)) * precision.eps]))
+    if node.op not in (WHERE, MULTIPLY, DIVIDE):
+        return _function(node, incoming, precision)
     passed = _total(_through(node, bound, at) for at, bound in enumerate(incoming))
-    if node.op is WHERE:
-        return passed
-    if node.op in (MULTIPLY, DIVIDE):
-        return _finite(_total([passed, _size(node) * precision.eps]))
-    if passed is not None:
+    return passed if node.op is WHERE else _finite(_total([passed, _size(node) * precision.eps]))
+
+
+def _function(node: Node, incoming: Bounds, precision: Precision) -> Node | None:
+    parts = [_size(node) * precision.function]
+    for at, (source, bound) in enumerate(zip(node.inputs, incoming, strict=True)):
         # A function's argument is not rounded to a half type: exp(-40) would have no digit left.
-        passed = _finite(passed * (precision.sum_eps / precision.eps))
-    return _finite(_total([passed, _size(node) * precision.function]))
+        shifts = [None if bound is None else bound * (precision.sum_eps / precision.eps)]
+        if node.op.expand is not None and source.dtype in INEXACT:
+            # Unlike the C library, a formula loses its relative accuracy where it crosses 0.
+            near = where(_size(source) < _FURTHEST_ROOT, _size(source), 0)
+            shifts.append(near * (_FORMULA_STEPS * precision.sum_eps))
+        if (moved := _finite(_through(node, _total(shifts), at))) is not None:
+            parts.append(moved)
+    return _finite(_total(parts))
 
 
 def _sum(node: Node, incoming: Bounds, precision: Precision) -> Node:
@@ -149,7 +160,8 @@ def _again(node: Node, inputs: Sequence[Node]) -> Node:
 
 
 def _size(x: Node) -> Node:
-    return hypot(real(x), imag(x)) if x.dtype in COMPLEXES else abs(x)
+    size: Node = OPS["abs"].build(x)
+    return size
 
 
 def _total(bounds: Iterable[Node | None]) -> Node | None:

@@ -18,6 +18,7 @@ from gradwire_ops.vectors.comparison import Tolerance
 from gradwire_ops.vectors.conventions import BROADCASTING, NO_GRADIENT, PROMOTION
 
 CRASHED = "crashed"
+RAISED = "raised an error"
 WRONG_OUTPUTS = "wrong outputs"
 TIE_RULE_CHANGES = "tie rule changes between modes"
 
@@ -51,7 +52,7 @@ def judge(runtime: Runtime, adapter: AdapterProcess, case: Case) -> Outcome:
     if answer.unsupported is not None:
         return Outcome(case, Verdict.UNSUPPORTED, detail=answer.unsupported or None)
     if answer.error is not None:
-        return Outcome(case, Verdict.WRONG, CRASHED, answer.error)
+        return Outcome(case, Verdict.WRONG, CRASHED if answer.fatal else RAISED, answer.error)
     if missing := [name for name in case.outputs if name not in answer.outputs]:
         detail = f"run did not return {', '.join(missing)}"
         return Outcome(case, Verdict.WRONG, WRONG_OUTPUTS, detail)

@@ -45,9 +45,9 @@ class AdapterProcess:
                 answer: Answer = connection.recv()
                 return answer
         except (EOFError, OSError):
-            return Answer(error=f"the process {self._stop()}")
+            return Answer(error=f"the process {self._stop()}", fatal=True)
         self._stop()
-        return Answer(error=f"no answer within {self._patience:g} s")
+        return Answer(error=f"no answer within {self._patience:g} s", fatal=True)
 
     def _start(self) -> tuple[BaseProcess, Connection]:
         # Not forked: this process has threads, and GPU libraries do not survive a fork.

@@ -23,11 +23,15 @@ _LONGEST_MESSAGE = 200
 
 @dataclass(frozen=True)
 class Answer:
-    """The kernel's outputs, unless it says why it is `unsupported` or it met an `error`."""
+    """The kernel's outputs, unless it says why it is `unsupported` or it met an `error`.
+
+    `fatal` says that the error cost the process.
+    """
 
     outputs: dict[str, Array | Sparse] = field(default_factory=dict)
     unsupported: str | None = None
     error: str | None = None
+    fatal: bool = False
 
 
 @dataclass(frozen=True)

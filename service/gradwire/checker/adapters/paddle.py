@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from gradwire.checker.adapters.autodiff import SAME_EVERYWHERE, Function, Tensors, run_mode
 from gradwire_ops.tensor.dtypes import BFLOAT16
 
@@ -39,11 +41,6 @@ def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _scan(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, axis: function(x.flatten(), 0) if axis is None else function(x, axis)
-
-
-def _sparse_sum(x: Any, axis: Sequence[int] | None, keepdims: bool) -> Any:
-    out = paddle.sparse.sum(x, axis and list(axis), keepdim=keepdims)
-    return out
 
 
 def _layer_norm(x: Any, eps: float, **parameters: Any) -> Any:
@@ -82,7 +79,6 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "cholesky": paddle.linalg.cholesky,
     "einsum": lambda *factors, equation: paddle.einsum(equation, *factors),
 }
-_SPARSE_KERNELS: dict[str, Callable[..., Any]] = {"sum": _sparse_sum}
 
 
 class _Paddle:
@@ -91,6 +87,10 @@ class _Paddle:
             if value.dtype == BFLOAT16:
                 return paddle.to_tensor(value.astype("float32")).astype("bfloat16")
             return paddle.to_tensor(value)
+        if not len(value["values"]):  # The constructors refuse to make it.
+            zeros = self.tensor(np.zeros(value["shape"], value["values"].dtype))
+            coo = value["layout"] == "coo"
+            return zeros.to_sparse_coo(len(value["indices"])) if coo else zeros.to_sparse_csr()
         fields = ["indices"] if value["layout"] == "coo" else ["crow_indices", "col_indices"]
         make = getattr(paddle.sparse, f"sparse_{value['layout']}_tensor")
         return make(*(self.tensor(value[f]) for f in (*fields, "values")), list(value["shape"]))
@@ -109,7 +109,7 @@ class _Paddle:
         return {"layout": "coo" if "indices" in parts else "csr", "shape": tensor.shape, **arrays}
 
     def pull(self, function: Function, at: Sequence[Any], seeds: Sequence[Any]) -> Sequence[Any]:
-        # Only inside another `pull`: asking for a graph is refused by ops that have no second order.
+        # Ops with no second order refuse to make a graph, so ask only inside another `pull`.
         nested = not at[0].stop_gradient
         for x in at:
             x.stop_gradient = False
@@ -125,12 +125,46 @@ class _Paddle:
         raise NotImplementedError("forward mode")
 
 
+def _sparse_sum(mode: str, inputs: Tensors, axis: Sequence[int] | None, keepdims: bool) -> Tensors:
+    """Paddle's result is always sparse, and so keeps axes of extent 1 that Gradwire's drops."""
+    if mode not in ("forward", "grad"):
+        raise NotImplementedError("sparse tensors beyond the first gradient")
+    framework = _Paddle()
+    x = framework.tensor(inputs["x"])
+    x.stop_gradient = False
+    rank = len(x.shape)
+    summed = [each % rank for each in axis or range(rank)]
+    shape = [1 if at in summed else extent for at, extent in enumerate(x.shape)]
+    shape = [extent for at, extent in enumerate(shape) if keepdims or at not in summed]
+    # For CSR the last axis has to be written -1.
+    last = [-1] if x.is_sparse_csr() and summed == [rank - 1] else axis and summed
+    out = paddle.sparse.sum(x, last, keepdim=keepdims)
+    if mode == "forward":
+        if out.shape == shape or np.prod(out.shape) != np.prod(shape):
+            return {"out": framework.array(out)}
+        return {"out": framework.array(out.to_dense()).reshape(shape)}
+
+    own = framework.array(out)
+    seed = inputs.get("grad_out", own | {"values": np.ones_like(own["values"])})
+    if not isinstance(seed, dict) and seed.size == own["values"].size == 1:
+        seed = own | {"values": seed.reshape(own["values"].shape)}
+    if not isinstance(seed, dict) or (seed["layout"], list(seed["shape"])) != (
+        own["layout"],
+        out.shape,
+    ):
+        raise NotImplementedError("a grad_out of another layout or rank than Paddle's result")
+    return {"grad_x": framework.array(paddle.grad([out], [x], [framework.tensor(seed)])[0])}
+
+
 def run(op: str, mode: str, inputs: Tensors, attrs: dict[str, Any]) -> Tensors:
     sparse = any(isinstance(value, dict) for value in inputs.values())
-    kernel = (_SPARSE_KERNELS if sparse else _KERNELS).get(op)
+    if sparse and op != "sum":
+        raise NotImplementedError("this adapter takes sparse tensors for sum only")
     try:
         with warnings.catch_warnings(action="ignore"):
-            return run_mode(_Paddle(), kernel, mode, inputs, attrs)
+            if sparse:
+                return _sparse_sum(mode, inputs, attrs["axis"], attrs["keepdims"])
+            return run_mode(_Paddle(), _KERNELS.get(op), mode, inputs, attrs)
     except (RuntimeError, ValueError, TypeError) as error:
         if _DECLINED.search(str(error)):
             raise NotImplementedError(str(error)) from None

@@ -19,7 +19,8 @@ __version__ = f"PyTorch {torch.__version__}"
 # How PyTorch words it when it has no kernel for a layout, dtype or mode.
 _DECLINED = re.compile(
     r"not (yet |currently )?(implemented|supported)|unsupported|does not (support|have)|"
-    r"doesn't support|only support|expected a floating|expected.* (strided|sparse).* layout",
+    r"do not have strides|doesn't support|only support|"
+    r"expected a floating|expected.* (strided|sparse).* layout",
     re.IGNORECASE,
 )
 
@@ -31,6 +32,8 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sum(x: Any, axis: Sequence[int] | None, keepdims: bool) -> Any:
+    if x.layout == torch.sparse_coo and not keepdims:
+        return torch.sparse.sum(x, axis)
     if axis is None and not keepdims:
         return torch.sum(x)
     return _reduction(torch.sum)(x, axis, keepdims)
@@ -164,6 +167,8 @@ def _as_gradient(gradient: Any, x: Any) -> Any:
 
 
 def run(op: str, mode: str, inputs: Tensors, attrs: dict[str, Any]) -> Tensors:
+    if isinstance(inputs.get("x"), dict) and mode not in ("forward", "grad"):
+        raise NotImplementedError("sparse tensors beyond the first gradient")
     try:
         with warnings.catch_warnings(action="ignore"):
             return run_mode(_PyTorch(), _KERNELS.get(op), mode, inputs, attrs)
