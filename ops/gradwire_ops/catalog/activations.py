@@ -6,9 +6,17 @@ from functools import partial
 from gradwire_ops.catalog import attrs
 from gradwire_ops.catalog.attrs import Attr
 from gradwire_ops.catalog.declaration import Sample
-from gradwire_ops.catalog.exponentials import erfc, exp, expm1, log1p, sigmoid, sigmoid_slope
+from gradwire_ops.catalog.exponentials import (
+    erfc,
+    exp,
+    expm1,
+    gaussian,
+    log1p,
+    sigmoid,
+    sigmoid_slope,
+)
 from gradwire_ops.catalog.families import UNARY_SAMPLES, Family
-from gradwire_ops.catalog.numerics import bounded
+from gradwire_ops.catalog.numerics import bounded, by_precision
 from gradwire_ops.catalog.selection import maximum
 from gradwire_ops.graph.arithmetic import apply, formula, where
 from gradwire_ops.graph.leaves import full_like
@@ -31,6 +39,33 @@ def _elu(x: Node, alpha: float) -> Node:
     return where(x > 0, x, expm1(x) * alpha)
 
 
+def _series_at_gelu_trough(degree: int) -> list[float]:
+    """Taylor coefficients of gelu's slope in h = x + sqrt(2), where it is least."""
+    root = math.sqrt(2)
+    density = [0.0, math.exp(-1) / math.sqrt(2 * math.pi)]
+    for k in range(1, degree):
+        density.append((root * density[-1] - density[-2]) / k)
+    # The slope's derivative is the density times 2 - x² = h (2 sqrt(2) - h).
+    rest = [(2 * root * density[k] - density[k - 1]) / (k + 1) for k in range(1, degree)]
+    return [-0.12890414518515478634, 0.0, *rest]
+
+
+def _gelu_slope(x: Node) -> Node:
+    """Around the trough its two terms cancel, while its condition number falls to 0."""
+    z, h = x * -math.sqrt(0.5), x + math.sqrt(2)
+    *lower, highest = _series_at_gelu_trough(int(by_precision(x, 10, 19)))
+    series = full_like(x, highest)
+    for coefficient in reversed(lower):
+        series = series * h + coefficient
+    direct = 0.5 * erfc(z) - bounded(z) * gaussian(z) * (1 / math.sqrt(math.pi))
+    return where(abs(h) < 0.35, series, direct)
+
+
+def _gelu_bend(x: Node) -> Node:
+    square = bounded(x) * bounded(x)
+    return (2 - bounded(square)) * exp(square * -0.5) * (1 / math.sqrt(2 * math.pi))
+
+
 _SOFTPLUS = formula(
     "softplus",
     lambda x: where(x < 0, 0, x) + log1p(exp(-abs(x))),
@@ -41,21 +76,12 @@ _SILU = formula(
     lambda x: _gated(x, sigmoid(x)),
     lambda t, out, x: t * (sigmoid(x) + bounded(x) * sigmoid_slope(x)),
 )
-_NORMAL_CDF = formula(
-    "normal_cdf",
-    lambda x: 0.5 * erfc(x * -math.sqrt(0.5)),
-    lambda t, out, x: t * apply(_NORMAL_PDF, x),
-)
-_NORMAL_PDF: Elementwise = formula(
-    "normal_pdf",
-    lambda x: exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi)),
-    lambda t, out, x: t * -(bounded(x) * out),
-)
 _GELU = formula(
     "gelu",
-    lambda x: _gated(x, apply(_NORMAL_CDF, x)),
-    lambda t, out, x: t * (apply(_NORMAL_CDF, x) + bounded(x) * apply(_NORMAL_PDF, x)),
+    lambda x: _gated(x, 0.5 * erfc(x * -math.sqrt(0.5))),
+    lambda t, out, x: t * apply(_GELU_SLOPE, x),
 )
+_GELU_SLOPE: Elementwise = formula("gelu_slope", _gelu_slope, lambda t, out, x: t * _gelu_bend(x))
 
 family.unary("sigmoid", "1 / (1 + exp(-x)).", sigmoid)
 family.unary("log_sigmoid", "log(sigmoid(x)).", lambda x: -apply(_SOFTPLUS, -x))

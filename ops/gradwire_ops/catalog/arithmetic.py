@@ -7,7 +7,8 @@ from gradwire_ops.catalog.declaration import Op, Operand
 from gradwire_ops.catalog.families import POSITIVE, Family, X, promoting
 from gradwire_ops.catalog.numerics import FLOOR
 from gradwire_ops.catalog.operands import Value, coerce, common_dtype
-from gradwire_ops.catalog.trigonometry import hypot
+from gradwire_ops.catalog.polar import hypot
+from gradwire_ops.catalog.quotients import divide
 from gradwire_ops.errors import ShapeMismatchError, UnsupportedDtypeError
 from gradwire_ops.graph.arithmetic import (
     apply,
@@ -20,6 +21,7 @@ from gradwire_ops.graph.arithmetic import (
     where,
 )
 from gradwire_ops.graph.casts import cast, imag, real
+from gradwire_ops.graph.leaves import full_like
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Elementwise
 from gradwire_ops.graph.sparse import SparseNode, at_entries
@@ -80,7 +82,7 @@ def _abs(x: Node) -> Node:
 
 
 def _reciprocal(x: Node) -> Node:
-    return 1 / x
+    return divide(full_like(x, 1), x)
 
 
 def _rounding(name: str, summary: str, primitive: Elementwise, kinks: tuple[float, ...]) -> Op:
@@ -118,7 +120,7 @@ family.binary(
 family.binary(
     "divide",
     "x / y. Integers give float64.",
-    promoting(operator.truediv, floating=True),
+    promoting(divide, floating=True),
     inputs=(X, _NONZERO),
     dtypes=ALL,
 )

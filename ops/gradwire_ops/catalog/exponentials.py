@@ -11,7 +11,8 @@ from typing import Any
 
 from gradwire_ops.catalog.families import POSITIVE, Family, promoting
 from gradwire_ops.catalog.numerics import bounded, libm
-from gradwire_ops.catalog.trigonometry import HYPOT
+from gradwire_ops.catalog.polar import HYPOT
+from gradwire_ops.catalog.trigonometry import ATAN_SLOPE, ATANH_SLOPE
 from gradwire_ops.graph.arithmetic import apply, equal, formula, sqrt, where
 from gradwire_ops.graph.casts import real
 from gradwire_ops.graph.flow import Flow
@@ -77,7 +78,7 @@ _ASINH = libm("asinh", lambda t, out, x: t * apply(_ASINH_SLOPE, x))
 _ASINH_SLOPE: Elementwise = formula(
     "asinh_slope",
     lambda x: 1 / apply(HYPOT, 1, x),
-    lambda t, out, x: t * -(bounded(x) * out * out * out),
+    lambda t, out, x: t * -(bounded(x) * out * apply(ATAN_SLOPE, x)),
 )
 _ACOSH = libm("acosh", lambda t, out, x: t * apply(_ACOSH_SLOPE, x))
 _ACOSH_SLOPE: Elementwise = formula(
@@ -85,10 +86,7 @@ _ACOSH_SLOPE: Elementwise = formula(
     lambda x: 1 / sqrt(x - 1) / sqrt(x + 1),
     lambda t, out, x: t * -(bounded(x) * out * out * out),
 )
-_ATANH = libm("atanh", lambda t, out, x: t * apply(_ATANH_SLOPE, x))
-_ATANH_SLOPE: Elementwise = formula(
-    "atanh_slope", lambda x: 1 / ((1 - x) * (1 + x)), lambda t, out, x: t * (2 * x * out * out)
-)
+_ATANH = libm("atanh", lambda t, out, x: t * apply(ATANH_SLOPE, x))
 
 _SIGMOID = formula("sigmoid", _sigmoid, lambda t, out, x: t * sigmoid_slope(x))
 _SIGMOID_SLOPE = formula(

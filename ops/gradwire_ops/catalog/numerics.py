@@ -29,6 +29,27 @@ def is_finite(x: Node) -> Node:
     return abs(x) < math.inf
 
 
+def largest(x: Node) -> float:
+    return float(np.finfo(working(x.dtype)).max)
+
+
+def smallest_normal(x: Node) -> float:
+    return float(np.finfo(working(x.dtype)).smallest_normal)
+
+
+def over_power(x: Node, y: Node, times: int) -> Node:
+    """x / y**times for real operands, accurate wherever that is a normal number."""
+    if times == 1:
+        return x / y
+    # Only from a denormal x can a quotient on the way be denormal while the last is not.
+    lift = by_precision(x, 2.0**24, 2.0**53)
+    lifted = (abs(x) < smallest_normal(x)) & (abs(y) > 1 / lift)
+    result = where(lifted, x * lift, x)
+    for _ in range(times):
+        result = result / y
+    return where(lifted, result * (1 / lift), result)
+
+
 def bounded(x: Node) -> Node:
     """`x` with infinities made finite, so that `x` times something that decays has its limit."""
     return apply(_BOUNDED, x)
@@ -40,8 +61,8 @@ def floor(x: Node) -> Node:
 
 def _bound(node: Node) -> Node:
     (x,) = node.inputs
-    largest = float(np.finfo(working(x.dtype)).max)
-    return where(x > largest, largest, where(x < -largest, -largest, x))
+    edge = largest(x)
+    return where(x > edge, edge, where(x < -edge, -edge, x))
 
 
 FLOOR = instruction("floor")

@@ -49,19 +49,34 @@ def _pow(base: Dense, exponent: Dense) -> Node:
     return apply(_INTEGER_POW, x, y)
 
 
-def _whole_power(x: Node, n: int) -> Node:
+def _whole_power(x: Node, n: int, scale: float = 1) -> Node:
+    """scale * x**n."""
     if n == 0:
-        return full_like(x, 1)
-    return x if n == 1 else apply(_WHOLE_POWER, x, attrs=(n,))
+        return full_like(x, scale)
+    return scale * x if n == 1 else apply(_WHOLE_POWER, x, attrs=(n, scale))
 
 
-def _by_squaring(node: Node) -> Node:
-    (x,), (n,) = node.inputs, node.attrs
-    base = x if n > 0 else 1 / x
+def _whole_power_value(node: Node) -> Node:
+    (x,), n = node.inputs, int(node.attrs[0])
+    scale: float = node.attrs[1]
+    base, count = x if n > 0 else 1 / x, abs(n)
+    if scale == 1 or count == 1:
+        return scale * _by_squaring(base, count)
+    # The scale goes in halfway, since the power alone may be denormal while the result is not.
+    half = _by_squaring(base, count // 2)
+    return scale * half * (half * base if count % 2 else half)
+
+
+def _by_squaring(base: Node, count: int) -> Node:
     result = base
-    for bit in f"{abs(n):b}"[1:]:
+    for bit in f"{count:b}"[1:]:
         result = result * result * base if bit == "1" else result * result
     return result
+
+
+def _along_whole_power(t: Flow, out: Node, x: Node) -> Flow:
+    n, scale = out.attrs
+    return t * _whole_power(x, n - 1, float(scale) * n)
 
 
 def _integer_pow(xp: Any, node: Node, x: Any, y: Any) -> Any:
@@ -83,13 +98,14 @@ def _term_value(node: Node) -> Node:
     size, exponent = abs(x), y - lowered
     log_size = log(size)
     ordinary = is_finite(log_size) & is_finite(y)
-    # The power alone may leave the float range while the scaled one does not: take it in halves.
-    halved = ordinary & (abs(exponent * log_size) > by_precision(x, 80, 700))
-    part = apply(_POW, size, where(halved, exponent * 0.5, exponent))
+    # The power alone may leave the float range while the scaled one does not, and for a denormal
+    # x so may its square root: take it in quarters.
+    split = ordinary & (abs(exponent * log_size) > by_precision(x, 80, 700))
+    part = apply(_POW, size, where(split, exponent * 0.25, exponent))
     # For a small y, y - 1 rounds off digits that log(x) then magnifies.
     lost = y - (exponent + lowered)
     factor = scale * where(ordinary, 1 + lost * log_size, 1) * _whole_power(log(x), logs)
-    value = factor * part * where(halved, part, 1)
+    value = where(split, factor * part * part * part, factor) * part
     value = where(equal(part, 0) | (equal(scale, 0) & ordinary), 0, value)
     odd = not_equal(floor(y * 0.5) * 2, y)
     signed = where(~odd if lowered % 2 else odd, -value, value)
@@ -123,11 +139,7 @@ _TERM = Elementwise(
         lambda t, out, scale, x, y: _along_exponent(t, scale, x, y, *out.attrs),
     ),
 )
-_WHOLE_POWER = Elementwise(
-    "whole_power",
-    expand=_by_squaring,
-    rules=(lambda t, out, x: t * (out.attrs[0] * _whole_power(x, out.attrs[0] - 1)),),
-)
+_WHOLE_POWER = Elementwise("whole_power", expand=_whole_power_value, rules=(_along_whole_power,))
 _INTEGER_POW = Elementwise(
     "integer_pow", form=Form.LIBRARY, evaluate=_integer_pow, scratch=lambda node: 6 * node.nbytes
 )

@@ -5,6 +5,7 @@ from math import prod
 
 from gradwire_ops.catalog import attrs
 from gradwire_ops.catalog.attrs import Attr
+from gradwire_ops.catalog.balancing import balanced_product
 from gradwire_ops.catalog.conversions import astype
 from gradwire_ops.catalog.declaration import Sample
 from gradwire_ops.catalog.families import (
@@ -23,7 +24,15 @@ from gradwire_ops.graph.leaves import constant, quantity
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.reductions import cumsum, max_over, min_over
 from gradwire_ops.graph.sparse import SparseNode, sparse_sum
-from gradwire_ops.graph.views import positions, reshape, resized, slice_axis, sum_over
+from gradwire_ops.graph.views import (
+    positions,
+    reduced_shape,
+    reshape,
+    resized,
+    slice_axis,
+    sum_over,
+    transpose,
+)
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dtypes import ALL, INEXACT, INT64, UINT64, UNSIGNED, DType
 
@@ -76,21 +85,31 @@ def _neighbour_products(x: Node, axis: int) -> Node:
     return slice_axis(x, axis, 0, paired, 2) * slice_axis(x, axis, 1, paired, 2)
 
 
+def _tree_product(x: Node, axis: int) -> Node:
+    """Nothing divides, so zeros are right at every order."""
+    if not x.shape[axis]:
+        return constant(x.graph, 1, x.dtype, resized(x.shape, axis, 1))
+    odd_ones_out = []
+    while x.shape[axis] > 1:
+        if x.shape[axis] % 2:
+            odd_ones_out.append(slice_axis(x, axis, -1, None))
+        x = _neighbour_products(x, axis)
+    for factor in reversed(odd_ones_out):
+        x = x * factor
+    return x
+
+
 def _prod(x: Node, axes: Axes, dtype: DType | None) -> Node:
-    """A tree of multiplications: nothing divides, so zeros are right at every order."""
     x = _accumulable(x, dtype)
-    result = cast(x, dtypes.widest(x.dtype))
-    for axis in axes:
-        if not result.shape[axis]:
-            result = constant(x.graph, 1, result.dtype, resized(result.shape, axis, 1))
-        odd_ones_out = []
-        while result.shape[axis] > 1:
-            if result.shape[axis] % 2:
-                odd_ones_out.append(slice_axis(result, axis, -1, None))
-            result = _neighbour_products(result, axis)
-        for factor in reversed(odd_ones_out):
-            result = result * factor
-    return cast(result, x.dtype)
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    count = prod(x.shape[axis] for axis in axes)
+    lanes = reshape(transpose(x, [*kept, *axes]), (*(x.shape[axis] for axis in kept), count))
+    wide = cast(lanes, dtypes.widest(x.dtype))
+    if wide.dtype == dtypes.FLOAT64 and count > 2:
+        result = balanced_product(wide, len(kept), _tree_product)
+    else:
+        result = _tree_product(wide, len(kept))
+    return cast(reshape(result, reduced_shape(x.shape, axes)), x.dtype)
 
 
 def _cumprod(x: Node, axis: int) -> Node:

@@ -74,6 +74,15 @@ def _through_softmax(flow: Flow, out: Node, x: Node) -> Flow:
     return _across(flow, out, _Lanes.centred) * out
 
 
+def _pulled(lanes: _Lanes, g: Node) -> Node:
+    """g - softmax(x) * sum(g): a gradient taken back through log_softmax."""
+    return g.graph.node(_PULLED, (lanes.x, g), lanes.axes, g.dtype, g.shape)
+
+
+def _pulled_along_x(flow: Flow, out: Node, x: Node, g: Node) -> Flow:
+    return _through_softmax(flow, _apply(_SOFTMAX, x, out.attrs), x) * -sum_over(g, out.attrs)
+
+
 def _weighted(flow: Flow, out: Node, x: Node) -> Flow:
     nothing = equal(max_over(x, out.attrs), -math.inf)
     return flow.only(~nothing) * _apply(_SOFTMAX, x, out.attrs)
@@ -93,7 +102,13 @@ _LOG_SOFTMAX = General(
     "log_softmax",
     expand=_from_lanes(lambda lanes: lanes.x - lanes.peak - lanes.log_total()),
     jvp=(lambda t, out, x: _across(t, out, _Lanes.centred),),
-    vjp=(lambda g, out, x: _across(g, out, _Lanes.log_softmax_transposed),),
+    vjp=(lambda g, out, x: _across(g, out, _pulled),),
+)
+_PULLED = General(
+    "log_softmax_pulled",
+    expand=lambda node: _Lanes(node.inputs[0], node.attrs).log_softmax_transposed(node.inputs[1]),
+    jvp=(_pulled_along_x, lambda t, out, x, g: _across(t, out, _pulled)),
+    vjp=(_pulled_along_x, lambda t, out, x, g: _across(t, out, _Lanes.centred)),
 )
 _LOGSUMEXP = General(
     "logsumexp",

@@ -1,4 +1,4 @@
-"""Norms, spreads and normalisation."""
+"""Spreads and normalisation."""
 
 import math
 
@@ -6,28 +6,43 @@ from gradwire_ops.catalog import attrs
 from gradwire_ops.catalog.attrs import Attr
 from gradwire_ops.catalog.declaration import Operand, Sample
 from gradwire_ops.catalog.families import Family, X
-from gradwire_ops.catalog.numerics import is_finite
+from gradwire_ops.catalog.norms import vector_norm
+from gradwire_ops.catalog.numerics import bounded, by_precision, largest, smallest_normal
 from gradwire_ops.catalog.operands import Dense, unify
 from gradwire_ops.catalog.powers import power, rsqrt
 from gradwire_ops.catalog.reductions import Axes, mean_over
 from gradwire_ops.errors import ShapeMismatchError
-from gradwire_ops.graph.arithmetic import not_equal, sign, sqrt, stop_gradient, where
-from gradwire_ops.graph.casts import cast
+from gradwire_ops.graph.arithmetic import stop_gradient, where
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.leaves import full_like, quantity
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import General
-from gradwire_ops.graph.reductions import count_over, max_over, min_over
+from gradwire_ops.graph.reductions import max_over, min_over
 from gradwire_ops.graph.views import broadcast, broadcast_shapes, reduced_shape, sum_over
-from gradwire_ops.tensor.dtypes import FLOAT64
 
 family = Family("Reductions and scans")
 
 
+def _rough_mean(x: Node, axes: Axes) -> Node:
+    """Within rounding of the mean, and with no derivative. Its sum cannot overflow."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    return stop_gradient(bounded(sum_over(x * quantity(x, 0.5 / max(count, 1)), axes) * 2))
+
+
+def _centred(x: Node, axes: Axes) -> Node:
+    return x - mean_over(x, axes)
+
+
 def _deviations(x: Node, axes: Axes) -> Node:
     # Centring twice removes the first mean's rounding, so that equal elements give exactly 0.
-    rough = x - stop_gradient(mean_over(x, axes))
-    return rough - mean_over(rough, axes)
+    return _centred(x - stop_gradient(mean_over(x, axes)), axes)
+
+
+def _away_from_the_ends(size: Node) -> Node:
+    """A power of two that leaves numbers of this size room to be summed, and all their digits."""
+    room = by_precision(size, 2.0**40, 2.0**64)
+    scale = where(size < smallest_normal(size) * room, room, full_like(size, 1))
+    return where(size > largest(size) / room, 1 / room, scale)
 
 
 def _freedom(x: Node, axes: Axes, correction: float) -> float:
@@ -35,47 +50,64 @@ def _freedom(x: Node, axes: Axes, correction: float) -> float:
 
 
 def _var(x: Node, axes: Axes, correction: float) -> Node:
-    # In float64, since the squares of a float32 can overflow while their mean does not.
-    squares = sum_over(power(cast(_deviations(x, axes), FLOAT64), 2), axes)
-    return cast(squares / quantity(squares, _freedom(x, axes, correction)), x.dtype)
+    attrs = (axes, _freedom(x, axes, correction))
+    return x.graph.node(_VAR, (x,), attrs, x.dtype, reduced_shape(x.shape, axes))
+
+
+def _squarable_deviations(x: Node, axes: Axes) -> tuple[Node, Node]:
+    """The deviations times a power of two that keeps their squares in range, and its inverse."""
+    size = max_over(abs(x), axes)
+    edge, step = by_precision(x, 2.0**40, 2.0**400), by_precision(x, 2.0**70, 2.0**600)
+    unit = where(size > edge, step, where(size < 1 / edge, 1 / step, full_like(size, 1)))
+    return _deviations(x * (1 / unit), axes), unit
+
+
+def _var_value(node: Node) -> Node:
+    axes, freedom = node.attrs
+    deviations, unit = _squarable_deviations(node.inputs[0], axes)
+    squares = sum_over(power(deviations, 2), axes)
+    return squares / quantity(squares, freedom) * unit * unit
+
+
+def _slopes(x: Node, attrs: tuple[Axes, float]) -> Node:
+    """The variance's gradient. It is linear in x and symmetric, and so its own derivative."""
+    return x.graph.node(_SLOPES, (x,), attrs, x.dtype, x.shape)
+
+
+def _slopes_value(node: Node) -> Node:
+    axes, freedom = node.attrs
+    deviations, unit = _squarable_deviations(node.inputs[0], axes)
+    return deviations / quantity(deviations, freedom / 2) * unit
+
+
+def _through_slopes(flow: Flow, out: Node, x: Node) -> Flow:
+    mixed = flow.mixed(lambda value: _slopes(value, out.attrs))
+    return mixed if flow.mask is None else mixed.only(sum_over(flow.mask, out.attrs[0]))
+
+
+def _push_var(t: Flow, out: Node, x: Node) -> Flow:
+    return (t * _slopes(x, out.attrs)).moved(lambda value: sum_over(value, out.attrs[0]))
+
+
+def _pull_var(g: Flow, out: Node, x: Node) -> Flow:
+    return g.moved(lambda value: broadcast(value, x.shape)) * _slopes(x, out.attrs)
 
 
 def _std(x: Node, axes: Axes, correction: float) -> Node:
-    length = _vector_norm(_deviations(x, axes), axes, 2)
-    return length / quantity(length, math.sqrt(_freedom(x, axes, correction)))
+    scale = _away_from_the_ends(max_over(abs(x), axes))
+    length = vector_norm(_deviations(x * scale, axes), axes, 2)
+    return length / quantity(length, math.sqrt(_freedom(x, axes, correction))) / scale
 
 
-def _vector_norm(x: Node, axes: Axes, ord: float) -> Node:
-    if ord == 0:
-        return count_over(not_equal(x, 0), axes, like=x)
-    if ord == 1 or (ord == math.inf and not x.size):
-        return sum_over(abs(x), axes)
-    if math.isinf(ord):
-        return (max_over if ord > 0 else min_over)(abs(x), axes)
-    return x.graph.node(_NORM, (x,), (axes, ord), x.dtype, reduced_shape(x.shape, axes))
-
-
-def _norm_value(node: Node) -> Node:
-    """Scaled, so that the powers stay in range wherever the norm does."""
-    (x,), (axes, order) = node.inputs, node.attrs
-    if order == 2 and x.dtype != FLOAT64:
-        return cast(sqrt(sum_over(power(cast(x, FLOAT64), 2), axes)), x.dtype)
-    leading = (max_over if order > 0 else min_over)(abs(x), axes)
-    if order == 2:
-        # A power of two, which adds no rounding.
-        middling = where(leading < 2.0**-400, 2.0**-600, full_like(leading, 1))
-        unit = where(leading > 2.0**400, 2.0**600, middling)
-        return sqrt(sum_over(power(x * (1 / unit), 2), axes)) * unit
-    unit = where((leading > 0) & is_finite(leading), leading, 1)
-    return power(sum_over(power(abs(x) / unit, order), axes), 1 / order) * unit
-
-
-def _along_elements(flow: Flow, norm: Node, x: Node) -> Flow:
-    order = norm.attrs[1]
-    flow = flow.only(not_equal(norm, 0))
-    if order == 2:
-        return flow * (x / norm)
-    return flow.only(not_equal(x, 0)) * (sign(x) * power(abs(x) / norm, order - 1))
+def _standardised(x: Node, axes: Axes, eps: float) -> Node:
+    """In units of each lane's own spread, so that no square leaves the float range."""
+    high, low = stop_gradient(max_over(x, axes)), stop_gradient(min_over(x, axes))
+    spread, least = high * 0.5 - low * 0.5, max(math.sqrt(abs(eps)), smallest_normal(x))
+    per_unit = 1 / where(spread < least, least, spread)
+    shrink = where(spread > largest(x) / 4, 0.25, full_like(spread, 1))
+    rough = x * shrink - _rough_mean(x, axes) * shrink
+    deviations = _centred(rough * (per_unit / shrink), axes)
+    return deviations * rsqrt(mean_over(power(deviations, 2), axes) + eps * per_unit * per_unit)
 
 
 def _layer_norm(x: Dense, weight: Dense | None, bias: Dense | None, eps: float) -> Node:
@@ -87,19 +119,15 @@ def _layer_norm(x: Dense, weight: Dense | None, bias: Dense | None, eps: float) 
                 f"inputs.{name}",
             )
     result, *parameters = unify([x, *given.values()], floating=True)
-    axes = tuple(range(result.ndim))[-1:]
-    deviations = _deviations(result, axes)
-    result = deviations * rsqrt(mean_over(power(deviations, 2), axes) + eps)
+    result = _standardised(result, tuple(range(result.ndim))[-1:], eps)
     if weight is not None:
         result = result * parameters[0]
     return result if bias is None else result + parameters[-1]
 
 
-_NORM = General(
-    "norm",
-    expand=_norm_value,
-    jvp=(lambda t, out, x: _along_elements(t, out, x).moved(lambda v: sum_over(v, out.attrs[0])),),
-    vjp=(lambda g, out, x: _along_elements(g.moved(lambda v: broadcast(v, x.shape)), out, x),),
+_VAR = General("var", expand=_var_value, jvp=(_push_var,), vjp=(_pull_var,))
+_SLOPES = General(
+    "var_slopes", expand=_slopes_value, jvp=(_through_slopes,), vjp=(_through_slopes,)
 )
 _CORRECTION = Attr("correction", attrs.NUMBER, "taken from the count; 1 is Bessel's", 0.0)
 _CORRECTED = (Sample({"x": (2, 4)}, {"axis": 1, "correction": 1}),)
@@ -111,13 +139,6 @@ family.reduction(
     _std,
     attrs=(_CORRECTION,),
     samples=_CORRECTED,
-)
-family.reduction(
-    "vector_norm",
-    "sum(abs(x) ** ord) ** (1 / ord), without overflow. Where it is 0, so is its derivative.",
-    _vector_norm,
-    attrs=(Attr("ord", attrs.NUMBER, "the order; 0 counts nonzeros, and it may be infinite", 2.0),),
-    samples=[Sample({"x": (2, 3)}, {"axis": 1, "ord": p}) for p in (1, 3, 1.5, -2, "Infinity")],
 )
 family.add(
     "layer_norm",

@@ -1,0 +1,121 @@
+"""Vector norms.
+
+Where one element dominates, the textbook second derivative cancels, as hypot's would. So the
+gradient is a private op, whose rule keeps that element apart from the sum of the rest.
+"""
+
+import math
+
+from gradwire_ops.catalog import attrs
+from gradwire_ops.catalog.attrs import Attr
+from gradwire_ops.catalog.declaration import Sample
+from gradwire_ops.catalog.families import Family
+from gradwire_ops.catalog.numerics import is_finite, smallest_normal
+from gradwire_ops.catalog.powers import power
+from gradwire_ops.catalog.reductions import Axes
+from gradwire_ops.graph.arithmetic import equal, not_equal, sign, sqrt, where
+from gradwire_ops.graph.casts import cast
+from gradwire_ops.graph.flow import Flow
+from gradwire_ops.graph.leaves import full_like
+from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.primitive import General
+from gradwire_ops.graph.reductions import count_over, max_over, min_over
+from gradwire_ops.graph.views import broadcast, reduced_shape, sum_over
+from gradwire_ops.tensor.dtypes import FLOAT64
+
+family = Family("Reductions and scans")
+
+
+def vector_norm(x: Node, axes: Axes, ord: float) -> Node:
+    if ord == 0:
+        return count_over(not_equal(x, 0), axes, like=x)
+    if ord == 1 or (ord == math.inf and not x.size):
+        return sum_over(abs(x), axes)
+    if math.isinf(ord):
+        return _leading(x, axes, ord)
+    return x.graph.node(_NORM, (x,), (axes, ord), x.dtype, reduced_shape(x.shape, axes))
+
+
+def _leading(x: Node, axes: Axes, order: float) -> Node:
+    return (max_over if order > 0 else min_over)(abs(x), axes)
+
+
+def _scaled(x: Node, axes: Axes, order: float) -> tuple[Node, Node, Node]:
+    """x in a unit in which its powers stay in range, the norm of that, and the unit."""
+    if order == 2 and x.dtype != FLOAT64:
+        wide = cast(x, FLOAT64)
+        norm = sqrt(sum_over(power(wide, 2), axes))
+        return wide, norm, full_like(norm, 1)
+    x = cast(x, FLOAT64)
+    leading = _leading(x, axes, order)
+    if order == 2:
+        # A power of two, which adds no rounding.
+        middling = where(leading < 2.0**-400, 2.0**-600, full_like(leading, 1))
+        unit = where(leading > 2.0**400, 2.0**600, middling)
+        scaled = x * (1 / unit)
+        return scaled, sqrt(sum_over(power(scaled, 2), axes)), unit
+    unit = where((leading > 0) & is_finite(leading), leading, 1)
+    return x / unit, power(sum_over(power(abs(x / unit), order), axes), 1 / order), unit
+
+
+def _norm_value(node: Node) -> Node:
+    _, norm, unit = _scaled(node.inputs[0], *node.attrs)
+    return cast(norm * unit, node.dtype)
+
+
+def _slopes_value(node: Node) -> Node:
+    """From the scaled norm, since the norm itself may be denormal or overflow."""
+    scaled, norm, _ = _scaled(node.inputs[0], *node.attrs)
+    order = node.attrs[1]
+    if order == 2:
+        return cast(scaled / norm, node.dtype)
+    slopes = sign(scaled) * power(abs(scaled) / norm, order - 1)
+    return cast(where(equal(scaled, 0), 0, slopes), node.dtype)
+
+
+def _along_elements(flow: Flow, norm: Node, x: Node) -> Flow:
+    flow = flow.only(not_equal(norm, 0))
+    if norm.attrs[1] != 2:
+        flow = flow.only(not_equal(x, 0))
+    return flow * x.graph.node(_SLOPES, (x,), norm.attrs, x.dtype, x.shape)
+
+
+def _through_slopes(flow: Flow, slopes: Node, x: Node) -> Flow:
+    """Times the norm's Hessian, which is symmetric. A lane is taken if any of it is."""
+    axes, order = slopes.attrs
+    t, norm = flow.settled(), vector_norm(x, axes, order)
+    leads = equal(abs(x), _leading(x, axes, order))
+    is_top = leads & equal(count_over(leads, axes, like=x), 1)
+
+    def sum_of_rest(values: Node) -> Node:
+        return sum_over(where(is_top, 0, values), axes)
+
+    shares = slopes if order == 2 else x / norm
+    stiffness = 1 if order == 2 else where(equal(x, 0), 0, power(abs(shares), order - 2))
+    # Dividing first saves a product of small slopes from underflow; by a denormal it may overflow.
+    early = where(norm < smallest_normal(x), 1, norm)
+    rates = slopes / early
+    at_top = t * stiffness * sum_of_rest(rates * shares) - slopes * sum_of_rest(rates * t)
+    elsewhere = t * stiffness / early - rates * sum_over(slopes * t, axes)
+    value = where(is_top, at_top, elsewhere) / where(norm < smallest_normal(x), norm, 1)
+    taken = Flow(value * (order - 1)).only(not_equal(norm, 0))
+    return taken if flow.mask is None else taken.only(sum_over(flow.mask, axes))
+
+
+_NORM = General(
+    "norm",
+    expand=_norm_value,
+    jvp=(lambda t, out, x: _along_elements(t, out, x).moved(lambda v: sum_over(v, out.attrs[0])),),
+    vjp=(lambda g, out, x: _along_elements(g.moved(lambda v: broadcast(v, x.shape)), out, x),),
+)
+_SLOPES = General(
+    "norm_slopes", expand=_slopes_value, jvp=(_through_slopes,), vjp=(_through_slopes,)
+)
+
+family.reduction(
+    "vector_norm",
+    "sum(abs(x) ** ord) ** (1 / ord), without overflow. Where it is 0, so is its derivative.",
+    vector_norm,
+    attrs=(Attr("ord", attrs.NUMBER, "the order; 0 counts nonzeros, and it may be infinite", 2.0),),
+    samples=[Sample({"x": (2, 3)}, {"axis": 1, "ord": p}) for p in (1, 3, 1.5, -2, "Infinity")],
+)
