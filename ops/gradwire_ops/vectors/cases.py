@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.context import RunContext, StopFlag
 from gradwire_ops.catalog.declaration import Op, Operand
 from gradwire_ops.catalog.families import PADDLE_AXIS
 from gradwire_ops.catalog.sampling import draw_inputs, draw_values
@@ -65,7 +65,12 @@ def takes(op: Op, dtype: DType) -> bool:
 
 
 def make_cases(
-    runtime: Runtime, op: Op, dtype: DType, seed: int, attrs: Mapping[str, object]
+    runtime: Runtime,
+    op: Op,
+    dtype: DType,
+    seed: int,
+    attrs: Mapping[str, object],
+    stop: StopFlag | None = None,
 ) -> list[Case]:
     """`attrs` replace those of the samples. A sample that they do not suit is left out."""
     if dtype not in op.dtypes:
@@ -81,6 +86,8 @@ def make_cases(
     refusals = []
     with np.errstate(all="ignore"):
         for scene in [*dense_scenes(op, dtype, rng), *sparse_scenes(op, dtype, rng)]:
+            if stop is not None:
+                stop.check()
             maker = _Maker(runtime, op, replace(scene, attrs={**scene.attrs, **attrs}), rng)
             try:
                 for case in maker.cases():

@@ -14,7 +14,7 @@ from starlette.routing import Route, compile_path
 from starlette.types import Receive, Scope, Send
 
 from gradwire.core.errors import PROBLEMS, InternalError, MethodNotAllowedError, NotFoundError
-from gradwire.server import compute, inference, tensors
+from gradwire.server import cases, compute, inference, tensors
 from gradwire.server.access import preflight_headers
 from gradwire.server.exchange import ClientGoneError, Exchange, Record
 from gradwire.server.metrics import Metrics
@@ -27,6 +27,7 @@ TENSOR_ROUTES: list[tuple[str, str, Callable[..., Awaitable[None]]]] = [
     ("POST", "/v1/programs/{name}/{mode}", compute.run_program),
     ("PUT", "/v1/tensors/{name}", tensors.put_tensor),
     ("GET", "/v1/tensors/{name}", tensors.get_tensor),
+    ("GET", "/v1/ops/{op}/cases", cases.get_cases),
     ("POST", "/v2/models/{name}/infer", inference.infer),
     ("POST", "/v2/models/{name}/versions/{version}/infer", inference.infer),
 ]

@@ -128,6 +128,7 @@ def _listing_paths() -> Schema:
     operations = {
         "/v1/ops": _operation("Catalogue", "listOps", "List the ops", _json(ops)),
         "/v1/ops/{op}": _operation("Catalogue", "getOp", "Describe an op", _json(ref("Op")), op),
+        "/v1/ops/{op}/cases": _cases(op),
         "/v1/programs": _operation("Catalogue", "listPrograms", "List programs", _json(programs)),
         "/v1/info": _operation("Server", "getInfo", "Devices and limits", _json(ref("Info"))),
         "/healthz": _operation("Server", "health", "503 if it needs a restart", status) | public,
@@ -177,6 +178,14 @@ def _inference_paths() -> Schema:
             f"{stem}/infer": {"post": infer | {"requestBody": {"required": True, "content": sent}}},
         }
     return paths
+
+
+def _cases(op: list[Schema]) -> Schema:
+    seed = {"description": "Draws other values.", "type": "integer", "minimum": 0}
+    parameters = [*op, _query("dtype", ref("DType")), _query("seed", seed)]
+    cases = _json(record({"cases": list_of(ref("Case"))}))
+    operation = _operation("Catalogue", "getCases", "Test vectors for an op", cases, parameters)
+    return operation | {"description": "Any attribute may be given too, as in `?ties=y`."}
 
 
 def _operation(
