@@ -47,7 +47,8 @@ def compare(op, sample, dtype, modes, runtime=RUNTIME):
         "jvp": {f"tangent_{k}": v for k, v in varied.items()},
     }
     for mode in modes if op.differentiable and dtype in INEXACT else ["forward"]:
-        sent = inputs | {k: np.asarray(v).astype(dtype) for k, v in extras[mode].items()}
+        real = dtypes.component(dtype)
+        sent = inputs | {k: np.asarray(v).astype(real) for k, v in extras[mode].items()}
         assert_agree(op.name, mode, sent, runtime, attrs=sample.attrs)
 
 
@@ -63,6 +64,8 @@ def test_float32(op):
 def test_every_sample_mode_and_dtype(op):
     for sample in op.samples:
         compare(op, sample, FLOAT64, op.modes)
+    for sample in op.samples[1:]:
+        compare(op, sample, FLOAT16, ["grad"])
     for dtype in op.dtypes:
         if (op.name, dtype) == ("subtract", BOOL):
             with pytest.raises(UnsupportedDtypeError, match="logical_xor"):

@@ -77,6 +77,14 @@ def test_chunked_reductions_over_any_axes_are_exact(shape):
         assert_equal(got[result], getattr(x, name)(axis))
 
 
+@pytest.mark.parametrize("shape", [(2**21 + 5,), (2**11, 2**10), (2**11, 2**10 + 1)])
+def test_results_too_large_for_the_cache_are_stored_whole(shape):
+    x = whole_numbers(shape, 0).astype("float32")
+    widths = [[0, 0], [2, 1]][-x.ndim :]
+    got = forward(f"pad(x[..., 3:], {widths}) + x[..., :1]", {"x": x}, engine="fused")
+    assert_equal(got, np.pad(x[..., 3:], widths) + x[..., :1])
+
+
 def test_a_long_chain_is_cut_into_kernels():
     program = "h = x\n" + "h = sin(h) + x / 4\n" * 150 + "sum(h)"
     assert_agree(program, "grad", {"x": np.linspace(-1, 1, 21)})

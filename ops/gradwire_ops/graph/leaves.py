@@ -16,7 +16,7 @@ def constant_value(node: Node) -> Array:
 
 
 def _filled(xp: Any, node: Node) -> Any:
-    return xp.broadcast_to(xp.asarray(constant_value(node)), node.shape)
+    return xp.broadcast_to(xp.asarray(constant_value(node).astype(node.dtype)), node.shape)
 
 
 INPUT = Primitive("input", form=Form.LEAF)

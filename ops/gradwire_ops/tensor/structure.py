@@ -14,6 +14,9 @@ from gradwire_ops.tensor.sparse import CooPattern, CsrPattern, Pattern
 
 Axes = tuple[int, ...]
 
+# NumPy indexes fastest with aligned intp; converting this many at a time keeps them in cache.
+_CACHED_KEYS = 2**14
+
 
 def flat_keys(pattern: Pattern, axes: Axes) -> Array:
     """Each entry's row-major position among `axes`, whose extents must fit one 64-bit key."""
@@ -39,7 +42,9 @@ def occupied_keys(pattern: Pattern, axes: Axes) -> Array:
         if isinstance(pattern, CsrPattern) and is_row_axes("csr", pattern.sparse_dim, axes):
             return np.flatnonzero(np.diff(pattern.row_offsets()))
         seen = np.zeros(prod(pattern.shape[axis] for axis in axes), bool)
-        seen[flat_keys(pattern, axes)] = True
+        keys = flat_keys(pattern, axes)
+        for start in range(0, len(keys), _CACHED_KEYS):
+            seen[keys[start : start + _CACHED_KEYS].astype(np.intp)] = True
         return np.flatnonzero(seen)
 
     return pattern.analysis(("occupied", axes), compute)

@@ -19,7 +19,10 @@ class AxisFields(NamedTuple):
 
 
 class SlotFields(NamedTuple):
-    """Then a stride for each axis. `start` is an address, or the offset of a bare position."""
+    """Then a stride for each axis. `start` is an address, or the offset of a bare position.
+
+    For a store, `extra` says whether to bypass the cache.
+    """
 
     start: int
     extra: int
@@ -44,6 +47,9 @@ def each_chunk(e: Emitter) -> Iterator[Value]:
         e.leave_if(e.binary("icmp sge", chunk, count))
         leave_if_stopped(e)
         yield chunk
+        if e.target.bypasses_cache:
+            # Stores that bypass the cache are weakly ordered.
+            e.effect("fence seq_cst")
 
 
 def leave_if_stopped(e: Emitter) -> None:

@@ -159,6 +159,13 @@ class Emitter:
         place = self.advance(Value("ptr", 0, "%args"), "i64", constant(position, "i64"))
         return self.pure(element, 0, f"load {element}, {place}")
 
+    def either(self, condition: Value, effect: str, otherwise: str) -> None:
+        yes, no, after = (self._fresh(name) for name in ("yes", "no", "after"))
+        self.effect(f"br {condition}, label %{yes}, label %{no}")
+        self._lines += [f"{yes}:", effect, f"br label %{after}"]
+        self._lines += [f"{no}:", otherwise, f"br label %{after}"]
+        self._enter(after)
+
     def leave_if(self, condition: Value) -> None:
         leave, stay = self._fresh("leave"), self._fresh("stay")
         self._lines += [f"br {condition}, label %{leave}, label %{stay}", f"{leave}:", "ret void"]

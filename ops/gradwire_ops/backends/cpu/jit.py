@@ -22,6 +22,7 @@ class Target:
     lanes: int
     vector_isa: str | None
     converts_float16: bool
+    bypasses_cache: bool
 
 
 @cache
@@ -49,6 +50,7 @@ def host_target() -> Target:
         lanes=16 if wide else 8,
         vector_isa=isa,
         converts_float16=bool(features.get("f16c")) or not is_x86,
+        bypasses_cache=is_x86,
     )
 
 

@@ -27,6 +27,8 @@ _MOST_CHUNKS = 4096
 _TABLE_SHARE = 8
 _ENOUGH_CHUNKS = 64
 _WHOLE_VECTORS = 64
+_WIDEST_VECTOR = 16
+_BEYOND_CACHE = 8 * 2**20
 _COMBINERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -86,6 +88,9 @@ class ChunkedLaunch:
         for slot, access in enumerate(launch.accesses):
             fields += self._slot_fields(slot, access)
         self._arguments = np.array(fields, np.int64)
+        for sink in sinks:
+            if sink.route is Route.STORE and _outgrows_cache(launch, sink.sink.slot):
+                self._arguments[slot_at(kernel.rank, sink.sink.slot) + 1] = 1
         self._buffers = [
             (slot_at(kernel.rank, slot), access.buffer)
             for slot, access in enumerate(launch.accesses)
@@ -120,6 +125,13 @@ class ChunkedLaunch:
         steps = zip(table.shape, row_major(table.shape), strict=True)
         chunk, row, *strides = (0 if extent == 1 else stride for extent, stride in steps)
         return [*SlotFields(row * table.sink.dtype.itemsize, row, chunk), *strides]
+
+
+def _outgrows_cache(launch: Launch, slot: int) -> bool:
+    """Whether a result is too large to stay cached until it is read, and its rows are aligned."""
+    buffer, _, strides, _ = launch.accesses[slot]
+    aligned = all(stride % _WIDEST_VECTOR == 0 for stride in strides[:-1])
+    return aligned and buffer is not None and buffer.nbytes >= _BEYOND_CACHE
 
 
 def _table_shape(launch: Launch, sink: Accumulator) -> Shape:

@@ -1,10 +1,12 @@
 """Loads and stores in LLVM IR. Nothing is assumed to be aligned: tensors lie in request bodies."""
 
+from gradwire_ops.backends.context import ALIGNMENT
 from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant, counting, type_of
 from gradwire_ops.plan.kernel import Stride
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
 _ANY_ALIGNMENT = constant(1, "i32")
+_SIZES = {"i8": 1, "i16": 2, "i32": 4, "float": 4, "i64": 8, "double": 8}
 
 
 def register_type(dtype: DType) -> str:
@@ -52,6 +54,13 @@ def store(e: Emitter, pointer: Value, value: Value, mask: Value | None = None) -
         return
     name = f"llvm.masked.{'scatter' if pointer.lanes else 'store'}.{value.suffix}.{pointer.suffix}"
     e.call(name, None, value, pointer, _ANY_ALIGNMENT, _lane_mask(e, mask))
+
+
+def store_past_cache(e: Emitter, wanted: Value, pointer: Value, value: Value) -> None:
+    """If `wanted`, without first reading the memory that it overwrites; it must then be aligned."""
+    alignment = min(_SIZES[value.element] * value.lanes, ALIGNMENT)
+    past_cache = f"store {value}, {pointer}, align {alignment}"
+    e.either(wanted, f"{past_cache}, !nontemporal !{{i32 1}}", f"store {value}, {pointer}, align 1")
 
 
 def offsets_along(e: Emitter, inner: Stride, stride: Value, column: Value) -> Value:

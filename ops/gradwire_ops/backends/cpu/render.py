@@ -1,4 +1,4 @@
-"""A kernel as LLVM IR: chunks, outer loops, and an inner loop of whole vectors and a masked tail.
+"""A kernel as LLVM IR: chunks, outer loops, and an inner loop of whole vectors with masked edges.
 
 What does not change along the inner axis is a scalar, and is computed once for each row.
 """
@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from gradwire_ops.backends.cpu.accumulators import Accumulator, Route
-from gradwire_ops.backends.cpu.arguments import axis_at, each_chunk, leave_if_stopped, slot_at
-from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant_like
+from gradwire_ops.backends.cpu.arguments import axis_at, each_chunk, leave_if_stopped
+from gradwire_ops.backends.cpu.cursor import Cursor
+from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant, constant_like
 from gradwire_ops.backends.cpu.instructions import compute, literal
 from gradwire_ops.backends.cpu.jit import Target
 from gradwire_ops.backends.cpu.memory import (
     first_lanes,
     load,
     memory_type,
-    offsets_along,
     store,
+    store_past_cache,
     to_memory,
 )
 from gradwire_ops.plan.kernel import Instruction, Kernel, Stride
@@ -30,37 +31,9 @@ def render(kernel: Kernel, target: Target) -> str:
     return _Renderer(kernel, Emitter(target)).module()
 
 
-class _Cursor:
-    """One slot's run-time fields. `row` is its pointer or position at the start of the row."""
-
-    def __init__(
-        self, e: Emitter, rank: int, slot: int, inner: Stride, element: str | None
-    ) -> None:
-        at = slot_at(rank, slot)
-        self.inner, self.element = inner, element
-        self.row = e.argument(at, "i64" if element is None else "ptr")
-        self.extra, self.chunk_stride = e.argument(at + 1), e.argument(at + 2)
-        self.strides = [e.argument(at + 3 + axis) for axis in range(rank)]
-
-    def move(self, e: Emitter, distance: Value) -> None:
-        self.row = self._plus(e, self.row, distance)
-
-    def at(self, e: Emitter, column: Value | None, row_id: Value | None = None) -> Value:
-        """One pointer if the lanes are consecutive or all the same; else one for each lane."""
-        place = self.row
-        if row_id is not None:
-            extra = e.splat(self.extra) if row_id.lanes else self.extra
-            place = self._plus(e, place, e.binary("mul", row_id, extra))
-        if column is None or self.inner is Stride.ZERO:
-            return place
-        if self.inner is Stride.ONE and self.element is not None and not place.lanes:
-            return self._plus(e, place, column)
-        return self._plus(e, place, offsets_along(e, self.inner, self.strides[-1], column))
-
-    def _plus(self, e: Emitter, place: Value, distance: Value) -> Value:
-        if self.element is not None:
-            return e.advance(place, self.element, distance)
-        return e.binary("add", e.splat(place) if distance.lanes else place, distance)
+def _whole_vectors(e: Emitter, start: Value, stop: Value) -> Value:
+    """Where the whole vectors from `start` end, short of `stop`."""
+    return e.binary("add", start, e.binary("and", e.binary("sub", stop, start), -e.lanes))
 
 
 class _Renderer:
@@ -79,13 +52,15 @@ class _Renderer:
             if sink.route.has_table:
                 elements[sink.sink.slot] = memory_type(sink.dtype)
         self.cursors = [
-            _Cursor(e, kernel.rank, at, slot.inner, element)
+            Cursor(e, kernel.rank, at, slot.inner, element)
             for at, (slot, element) in enumerate(zip(kernel.slots, elements, strict=True))
         ]
         for sink in self.sinks:
             cursor = self.cursors[sink.sink.slot]
             if sink.route.has_table and cursor.inner is Stride.OTHER:
                 cursor.inner = Stride.ONE  # A table is dense even where its output is not.
+        bounds = [self.cursors[subject] for op, _, _, subject in kernel.code if op == "inside"]
+        self.borders = [cursor for cursor in bounds if cursor.inner is Stride.ONE]
         self.values: dict[int, Value] = {}
 
     def module(self) -> str:
@@ -111,18 +86,47 @@ class _Renderer:
     def _row(self, start: Value, stop: Value) -> None:
         e = self.e
         self._run_code(None, None)
-        whole = e.binary("add", start, e.binary("and", e.binary("sub", stop, start), -e.lanes))
-        with e.loop(start, whole, e.lanes, [sink.start(e) for sink in self.running]) as main:
-            main.carried = self._vector(main.index, None, main.carried)
-        with e.loop(whole, stop, e.lanes, main.carried) as tail:
-            mask = first_lanes(e, e.binary("sub", stop, tail.index))
-            tail.carried = self._vector(tail.index, mask, tail.carried)
-        for sink, lanes in zip(self.running, tail.carried, strict=True):
+        totals = [sink.start(e) for sink in self.running]
+        if not self.borders:
+            edge = _whole_vectors(e, start, stop)
+            totals = self._edge(edge, stop, self._middle(start, edge, totals))
+        else:
+            first, last = self._interior(start, stop)
+            # The leading edge, the middle, the trailing edge; as a loop, to hold the code but once.
+            with e.loop(constant(0, "i64"), constant(2, "i64"), 1, totals) as side:
+                leading = e.binary("icmp eq", side.index, 0)
+                edge_span = e.select(leading, start, last), e.select(leading, first, stop)
+                totals = self._edge(*edge_span, side.carried)
+                side.carried = self._middle(e.select(leading, first, last), last, totals)
+            totals = side.carried
+        for sink, lanes in zip(self.running, totals, strict=True):
             total, place = sink.across_lanes(e, lanes), self.cursors[sink.sink.slot].row
             if sink.route is Route.ROW_TO_OUTPUT:
                 store(e, place, sink.narrowed(e, total))
             else:
                 self._add_to_table(sink, place, total, None)
+
+    def _interior(self, start: Value, stop: Value) -> tuple[Value, Value]:
+        """The whole vectors of the row that are inside every pad, and so need no bounds test."""
+        e, low, high = self.e, start, stop
+        for cursor in self.borders:
+            low = e.intrinsic("smax", low, e.binary("sub", constant(0, "i64"), cursor.row))
+            high = e.intrinsic("smin", high, e.binary("sub", cursor.extra, cursor.row))
+        first = e.intrinsic(
+            "smin", _whole_vectors(e, start, e.binary("add", low, e.lanes - 1)), stop
+        )
+        return first, _whole_vectors(e, first, e.intrinsic("smax", first, high))
+
+    def _middle(self, start: Value, stop: Value, totals: Sequence[Value]) -> list[Value]:
+        with self.e.loop(start, stop, self.e.lanes, totals) as loop:
+            loop.carried = self._vector(loop.index, None, loop.carried)
+        return loop.carried
+
+    def _edge(self, start: Value, stop: Value, totals: Sequence[Value]) -> list[Value]:
+        with self.e.loop(start, stop, self.e.lanes, totals) as loop:
+            mask = first_lanes(self.e, self.e.binary("sub", stop, loop.index))
+            loop.carried = self._vector(loop.index, mask, loop.carried)
+        return loop.carried
 
     def _vector(self, column: Value, mask: Value | None, totals: Sequence[Value]) -> list[Value]:
         e = self.e
@@ -131,7 +135,7 @@ class _Renderer:
         for sink in self.sinks:
             value, cursor = e.splat(self.values[sink.sink.value]), self.cursors[sink.sink.slot]
             if sink.route is Route.STORE:
-                store(e, cursor.at(e, column), to_memory(e, value), mask)
+                self._store(cursor, cursor.at(e, column), to_memory(e, value), mask)
                 continue
             value = sink.widened(e, value)
             if sink.route.in_registers:
@@ -149,6 +153,12 @@ class _Renderer:
                 place = cursor.at(e, None, e.extract(rows, lane))
                 self._add_to_table(sink, place, e.extract(value, lane), None)
         return updated
+
+    def _store(self, cursor: Cursor, place: Value, value: Value, mask: Value | None) -> None:
+        if mask is None and cursor.inner is Stride.ONE and self.e.target.bypasses_cache:
+            store_past_cache(self.e, self.e.binary("icmp ne", cursor.extra, 0), place, value)
+        else:
+            store(self.e, place, value, mask)
 
     def _add_to_table(
         self, sink: Accumulator, place: Value, value: Value, mask: Value | None
@@ -171,7 +181,9 @@ class _Renderer:
             return literal(subject, dtype)
         if op not in _ACCESSES:
             return compute(e, op, args, self.kernel.code[numbers[-1]].dtype, dtype)
-        cursor: _Cursor = self.cursors[subject]
+        cursor: Cursor = self.cursors[subject]
+        if op == "inside" and mask is None and cursor in self.borders:
+            return constant(1, "i1", e.lanes)
         place = cursor.at(e, column, args[1] if op == "load_row" else None)
         if op == "position":
             return place
