@@ -1,0 +1,49 @@
+"""Rows as a Markdown table, and as a chart."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.measuring import Row
+
+HEADER = (
+    "| Work | Gradwire | Peers | Ratio | Target | A tenth the size |\n|---|--:|---|--:|---|--:|"
+)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def table_line(row: Row, smaller: Row | None) -> str:
+    peers = ", ".join(f"{name} {_figure(value)}" for name, value in row.others.items())
+    if row.at_most is not None:
+        ratio, target = f"{row.ratio:.2f} of it", f"≤ {row.at_most:g}"
+    else:
+        ratio, target = f"{row.ratio:.2f}× faster", f"≥ {row.at_least:g}" if row.at_least else ""
+    verdict = target if row.met else f"{target}, **missed**"
+    tenth = f"{_figure(smaller.ours)} {row.unit}" if smaller else ""
+    return (
+        f"| {row.work} | {_figure(row.ours)} {row.unit} | {peers} | {ratio} | {verdict} | {tenth} |"
+    )
+
+
+def draw_chart(rows: Sequence[Row], path: Path) -> None:
+    """How many times faster than the best rival each row is, with its target as a tick."""
+    from matplotlib.figure import Figure
+
+    shown = [row for row in rows if row.at_least and row.at_least >= 1][::-1]
+    figure = Figure(figsize=(9, 0.6 + 0.24 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    places = range(len(shown))
+    shades = ["#2b6cb0" if row.met else "#c05621" for row in shown]
+    bars = axes.barh(places, [row.ratio - 1 for row in shown], left=1, color=shades)
+    axes.bar_label(bars, [f"{row.ratio:.1f}×" for row in shown], padding=5, fontsize=8)
+    axes.scatter(
+        [row.at_least for row in shown], places, marker="|", color="black", label="target", zorder=3
+    )
+    axes.set_yticks(places, [row.work for row in shown], fontsize=8)
+    axes.set(xscale="log", xlabel="times faster than the best rival", ymargin=0.01)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.margins(x=0.1)
+    axes.legend(loc="upper right")
+    figure.savefig(path, dpi=110)
