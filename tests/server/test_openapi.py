@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,10 +47,13 @@ def test_the_file_and_the_served_document_are_current(http):
 
 
 def test_every_route_is_described(http):
-    for template, operations in DOCUMENT["paths"].items():
+    paths = DOCUMENT["paths"]
+    for template in paths:
         path = template.format(op="add", mode="grad", name="a", version=1)
         allowed = http.request("PATCH", path).headers["allow"].lower().split(", ")
-        assert sorted(allowed) == sorted(operations)
+        # Templates overlap: /v1/ops/add/cases also fits /v1/ops/{op}/{mode}.
+        fitting = [other for other in paths if re.fullmatch(re.sub(r"{\w+}", "[^/]+", other), path)]
+        assert set(allowed) == {method for other in fitting for method in paths[other]}
 
 
 @pytest.mark.parametrize(("key", "method", "path", "body", "operation"), list(examples()))
