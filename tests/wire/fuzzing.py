@@ -17,6 +17,7 @@ import scipy.sparse
 from gradwire import wire
 from gradwire.core.errors import PROBLEMS
 from gradwire.core.request import Reply
+from gradwire.wire import inference
 from gradwire_ops.errors import OverBudgetError, RefusalError
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.tensor.sparse import coo
@@ -48,6 +49,17 @@ DOCUMENT = {
 }
 BINARY = {"x": {"dtype": "float32", "shape": [2, 4], "data": X.tobytes()}, "y": npy(X), "z": X}
 BASE64 = {"inputs": {"x": {"dtype": "f4", "shape": [], "data_base64": "AACAPw=="}}}
+INFERENCE = {
+    "id": "a",
+    "parameters": {"axis": "0,1", "engine": "fused", "binary_data_output": True},
+    "inputs": [
+        {"name": "a", "datatype": "FP32", "shape": [2, 4], "parameters": {"binary_data_size": 32}},
+        {"name": "s.shape", "datatype": "INT64", "shape": [1], "data": [2]},
+        {"name": "s.indices", "datatype": "INT32", "shape": [1, 1], "data": [[1]]},
+        {"name": "s.values", "datatype": "BF16", "shape": [1], "data": ["NaN"]},
+    ],
+    "outputs": [{"name": "s.values", "parameters": {"binary_data": False}}, {"name": "a"}],
+}
 PROGRAM = b"""h = tanh(x @ w[..., 1:-1, None].T + 1e-3)  # A comment.
 g = grad(sum(where((h > 0) & ~m, h ** 2, -inf), axis=(0, 1)), x); n = x.shape[0]
 return g, h"""
@@ -113,6 +125,12 @@ def query(data):
     wire.decode_request(memoryview(b"{}"), None, pairs, OP)
 
 
+def infer(text):
+    """`text` is the JSON, and X's bytes follow it."""
+    body = memoryview(text + X.tobytes())
+    inference.decode_request(body, str(len(text)), OP, reserve=reserve)
+
+
 def targets():
     """name: (the decoder, a function that makes an input for it)."""
 
@@ -153,6 +171,8 @@ def targets():
             ),
             bytes_of(b"application/json;q=0.5, */*;q=0.1"),
         ),
+        "inference": (infer, bytes_of(as_json(INFERENCE))),
+        "inference tree": (infer, lambda rng: as_json(mutate_tree(rng, INFERENCE))),
         "query": (query, bytes_of(QUERY)),
         "tensor": (
             lambda data: wire.decode_tensor(memoryview(data), None),

@@ -95,7 +95,8 @@ def _op_dtypes(op: Op, runtime: Runtime) -> tuple[dict[str, DType], dict[str, DT
     }
     sample = op.samples[0]
     sent = {name: ShapeOnly(inputs.get(name, FLOAT32), s) for name, s in sample.shapes.items()}
-    job = runtime.prepare(Call(op, "forward", sent, sample.attrs, dry_run=True))
+    attrs = {name: "float32" if name == "dtype" else x for name, x in sample.attrs.items()}
+    job = runtime.prepare(Call(op, "forward", sent, attrs, dry_run=True))
     return inputs, {name: spec.dtype for name, spec in job.outputs.items()}
 
 
