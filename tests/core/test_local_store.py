@@ -68,10 +68,10 @@ def test_empty_tensors_cannot_be_stored_without_end():
         store.update("t", {str(n): tensor(0, 0) for n in range(5)})
 
 
-def test_sparse_indices_are_charged_twice():
+def test_sparse_indices_are_charged_with_room_for_their_analyses():
     store = LocalStore(2**20)
     store.put("t", "s", coo([9, 9], np.zeros((2, 100), np.int64), np.zeros(100, np.float32)), None)
-    assert store.used == 400 + 2 * 1600
+    assert store.used == 400 + 4 * 1600
 
 
 def test_an_update_renews_the_time_to_live_and_a_put_sets_it():

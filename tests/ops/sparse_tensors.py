@@ -55,7 +55,7 @@ def whole_numbers(shape, seed):
 def sparse_tensors(draw, shape=None):
     """Any layout and index dtype, with duplicates, in any order that the layout allows."""
     if shape is None:
-        shape = tuple(draw(st.lists(st.sampled_from([1, 2, 3, 7, 0]), min_size=1, max_size=4)))
+        shape = tuple(draw(st.lists(st.sampled_from([1, 2, 3, 7, 0, 19]), min_size=1, max_size=4)))
     is_csr = len(shape) in (2, 3) and draw(st.booleans())
     sparse_dim = len(shape) if is_csr else len(shape) - draw(st.integers(0, len(shape)))
     entry = st.tuples(*(st.integers(0, max(extent - 1, 0)) for extent in shape[:sparse_dim]))

@@ -175,6 +175,18 @@ def test_the_grad_of_a_sum_needs_no_values():
     assert_equal(got.values, np.float32([6, 4]))
 
 
+def test_a_pattern_is_analysed_once_and_keeps_a_bounded_amount():
+    pattern = coo((9, 9), [(1, 2)] * 10, np.ones(10)).pattern
+    kept = [pattern.analysis(key, lambda: np.zeros(pattern.nbytes, bool)) for key in range(9)]
+    assert pattern.analysis(8, lambda: np.zeros(1)) is kept[8]
+    assert pattern.analysis(5, lambda: np.zeros(1)) is not kept[5]
+
+
+def test_axis_cannot_broadcast_the_sparse_operand():
+    with pytest.raises(ShapeMismatchError, match="sparse operand"):
+        forward("multiply", {"x": coo((2,), [], []), "y": np.ones((2, 2))}, attrs={"axis": 0})
+
+
 def test_a_tangent_must_have_the_indices_of_x():
     x, other = (coo((2, 2), [entry], [1.0]) for entry in [(0, 1), (1, 0)])
     for tangent in (other, densified(x)):

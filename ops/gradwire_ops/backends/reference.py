@@ -44,11 +44,11 @@ class ReferenceExecutable:
         self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
     ) -> list[Any]:
         values = {**self._constants, **inputs}
-        stop = context.stop
+        value_of, stop = values.__getitem__, context.stop
         with np.errstate(all="ignore"):
             for node, released in self._steps:
                 stop.check()
-                values[node] = evaluate(np, node, *[values[source] for source in node.inputs])
+                values[node] = evaluate(np, node, *map(value_of, node.inputs))
                 for finished in released:
                     del values[finished]
         return [

@@ -130,6 +130,8 @@ def at_axis(x: Dense, y: Dense, axis: int) -> tuple[Dense, Dense]:
         )
 
     def placed(value: Dense) -> Dense:
+        if isinstance(value, SparseNode):
+            raise ShapeMismatchError("axis would broadcast the sparse operand; only dense ones can")
         if isinstance(value, Weak):
             return value
         return reshape(value, (1,) * axis + value.shape + (1,) * (difference - axis))

@@ -17,7 +17,7 @@ from gradwire_ops.tensor.dtypes import DType
 from gradwire_ops.tensor.structure import Axes, long_axes
 
 # A dense table of all keys replaces a sort while it is at most this many times the entries.
-_TABLE_ROWS_PER_ENTRY = 2
+_TABLE_ROWS_PER_ENTRY = 8
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from gradwire_ops.tensor.values import Input, Tensor, TensorSpec
 class Job:
     """`peak_bytes` is the most host memory that `run` holds beside the inputs.
 
+    `work` is a rough count of the operations that it may take, compiling included.
     A dry run has no executable, and cannot be run.
     """
 
@@ -27,9 +28,10 @@ class Job:
         outputs: dict[str, TensorSpec],
         device: str,
         engine: str,
+        work: int,
         executable: Executable | None,
     ) -> None:
-        self.outputs, self.device, self.engine = outputs, device, engine
+        self.outputs, self.device, self.engine, self.work = outputs, device, engine, work
         self.peak_bytes = 0
         self._keep = call.keep
         self._executable = executable

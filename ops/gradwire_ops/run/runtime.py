@@ -98,7 +98,7 @@ class Runtime:
                         raise
                     return self.prepare(replace(call, device="cpu"), tracer)
                 self._plans.put((key, choice), executable, _weight(signature, executable.nodes))
-        return _job(call, traced.trace, choice, executable)
+        return _job(call, traced, choice, executable)
 
     def prepare_quick(self, call: Call) -> Job | None:
         """The same job, if preparing and running it take too little time to be worth a thread."""
@@ -112,7 +112,7 @@ class Runtime:
         if self._devices.has_gpus and any(device_of(x) != "cpu" for x in call.inputs.values()):
             return None
         executable = self._plans.get((signature, choice), count_miss=False)
-        return None if executable is None else _job(call, traced.trace, choice, executable)
+        return None if executable is None else _job(call, traced, choice, executable)
 
     def keep(self, tensor: Tensor, device: str) -> Tensor:
         """A validated copy that shares no host memory with `tensor`. `auto` is where it is now."""
@@ -132,10 +132,12 @@ class Runtime:
         return self._graphs.put(key, traced, _weight(signature, len(found.roots[0].graph)))
 
 
-def _job(call: Call, found: Trace, choice: tuple[str, str], executable: Executable | None) -> Job:
-    for check in found.checks:
+def _job(
+    call: Call, traced: _Traced, choice: tuple[str, str], executable: Executable | None
+) -> Job:
+    for check in traced.trace.checks:
         check.verify(call.inputs)
-    return Job(call, found.specs, *choice, executable)
+    return Job(call, traced.trace.specs, *choice, traced.workload.operations(choice[1]), executable)
 
 
 def _weight(signature: Signature, nodes: int) -> int:

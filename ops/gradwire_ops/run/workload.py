@@ -18,7 +18,8 @@ _LARGE = 2**15
 # Compiling takes time in proportion to the graph, so a long one needs larger tensors to repay it.
 _ELEMENTS_PER_NODE = 16
 _TRIVIAL_ELEMENTS = 2**16
-_ELEMENTS_PER_CALL = 512
+# A NumPy call; or compiling, spread over the many calls that find the kernel cached.
+_OVERHEAD_PER_NODE = {"reference": 512, "fused": 2**14}
 # Rough rates, a second: of one CPU thread, and of copies to and from a GPU.
 _ELEMENT_RATE, _MULTIPLY_ADD_RATE, _COPY_RATE = 4e9, 2e10, 1e10
 _GPU_START_SECONDS, _GPU_NODE_SECONDS = 3e-4, 4e-6
@@ -73,8 +74,10 @@ class Workload:
     @property
     def is_trivial(self) -> bool:
         """Whether NumPy finishes it sooner than another thread could be woken for it."""
-        work = self.elements + self.multiply_adds + _ELEMENTS_PER_CALL * self.nodes
-        return work <= _TRIVIAL_ELEMENTS
+        return self.operations("reference") <= _TRIVIAL_ELEMENTS
+
+    def operations(self, engine: str) -> int:
+        return self.elements + self.multiply_adds + _OVERHEAD_PER_NODE[engine] * self.nodes
 
     def check_possible(self) -> None:
         if self.largest > MAX_ELEMENTS:

@@ -10,13 +10,15 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from gradwire_ops.caching import BoundedCache
 from gradwire_ops.errors import InvalidTensorError
 from gradwire_ops.tensor.dense import Array, DeviceArray, Shape, ShapeOnly, checked_shape
 from gradwire_ops.tensor.dtypes import INT32, INT64, INTEGERS, UINT64, DType
 
 T = TypeVar("T")
 
-_MOST_ANALYSES = 8
+# The analyses that a pattern keeps take at most this many times the bytes of its indices.
+ANALYSIS_SHARE = 3
 
 
 class Pattern(ABC):
@@ -30,7 +32,7 @@ class Pattern(ABC):
         self.nnz = nnz
         self.index_dtype = index_dtype
         self._valid = False
-        self._analyses: dict[Hashable, Any] = {}
+        self._analyses: BoundedCache[Any] | None = None
 
     @property
     @abstractmethod
@@ -59,11 +61,14 @@ class Pattern(ABC):
 
     def analysis(self, key: Hashable, compute: Callable[[], T]) -> T:
         """The result of `compute`, kept so that a stored tensor is analysed once."""
+        if self._analyses is None:
+            self._analyses = BoundedCache(ANALYSIS_SHARE * self.nbytes)
         found: T | None = self._analyses.get(key)
         if found is None:
             found = compute()
-            # Replaced whole, not edited: other threads may be reading it.
-            self._analyses = dict([*self._analyses.items(), (key, found)][-_MOST_ANALYSES:])
+            if isinstance(found, Pattern):
+                found._analyses = BoundedCache(0)  # They would escape this pattern's bound.
+            self._analyses.put(key, found, 1 + _bytes_in(found))
         return found
 
     def same_entries(self, other: "Pattern") -> bool:
@@ -224,6 +229,11 @@ def csr(
     if crow.dtype != col.dtype:
         crow, col = crow.astype(INT64, copy=False), col.astype(INT64, copy=False)
     return Sparse(CsrPattern(extents, crow, col), values)
+
+
+def _bytes_in(analysis: Any) -> int:
+    nested = isinstance(analysis, tuple | list)
+    return sum(map(_bytes_in, analysis)) if nested else int(analysis.nbytes)
 
 
 def _check_batched(crow: Array, col: Array, values: Array | ShapeOnly) -> None:

@@ -56,7 +56,8 @@ def ranked(pattern: Pattern, axes: Axes) -> tuple[Array, list[Array]]:
     def compute() -> tuple[Array, list[Array]]:
         columns, extents = _columns(pattern, axes)
         ranks, firsts = _rank(columns, extents, pattern.nnz)
-        return ranks, [column[firsts] for column in columns]
+        narrow = pattern.index_dtype if pattern.nnz < 2**31 else INT64
+        return ranks.astype(narrow), [column[firsts] for column in columns]
 
     return pattern.analysis(("ranked", axes), compute)
 

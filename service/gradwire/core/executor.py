@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import cast
 
-import numpy as np
-
 from gradwire import __version__
 from gradwire.core.checking import check_expectations
 from gradwire.core.memory import Memory, Reservation
@@ -22,14 +20,11 @@ from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted
 from gradwire_ops.program.parse import Program, parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Job, Runtime
-from gradwire_ops.tensor.dense import DeviceArray
-from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, Tensor, TensorSpec, spec_of, to_host
 from gradwire_ops.vectors.check import Check
 from gradwire_ops.vectors.comparison import Tolerance
 
 INSTANCE = secrets.token_hex(6)
-_TENSORS = (np.ndarray, Sparse, DeviceArray)
 _request_numbers = itertools.count(1)
 
 
@@ -80,11 +75,8 @@ class Task:
 
     @property
     def work(self) -> float:
-        """About how many bytes running it goes through, at most."""
-        if self.job.engine == "fused":  # A kernel can loop over far more than it ever stores.
-            return math.inf
-        inputs = self._bound.call.inputs.values()
-        return self.peak_bytes + sum(spec_of(x).nbytes for x in inputs if isinstance(x, _TENSORS))
+        """About how many bytes running it goes through."""
+        return self.peak_bytes + self.job.work
 
     def check_store_room(self) -> None:
         """Refuse before computing where that is certain. A sparse output's size is not known."""

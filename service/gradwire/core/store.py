@@ -7,6 +7,7 @@ from typing import Protocol
 
 from gradwire.core.sizes import KIB
 from gradwire_ops.errors import InvalidRequestError, quoted
+from gradwire_ops.tensor.sparse import ANALYSIS_SHARE
 from gradwire_ops.tensor.values import Tensor, TensorSpec, device_of, spec_of
 
 DEFAULT_TENANT = "default"
@@ -88,9 +89,9 @@ def check_name(name: str, field: str | None = None) -> None:
 
 
 def charge_for(spec: TensorSpec) -> int:
-    """A sparse tensor's indices count twice, since analyses of them are kept with it."""
+    """A sparse tensor is also charged for the analyses of its indices that it may keep."""
     index_bytes = 0
     if spec.layout != "dense":
         values = TensorSpec(spec.dtype, (spec.max_nnz, *spec.shape[spec.sparse_dim :]))
         index_bytes = spec.nbytes - values.nbytes
-    return max(spec.nbytes + index_bytes, _SMALLEST_CHARGE)
+    return max(spec.nbytes + ANALYSIS_SHARE * index_bytes, _SMALLEST_CHARGE)

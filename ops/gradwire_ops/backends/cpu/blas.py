@@ -12,7 +12,7 @@ from gradwire_ops.tensor.dense import Array
 
 # In multiply-adds: the least that repays a thread, and the most between two looks at the stop flag.
 _LEAST_PIECE = 2**21
-_LARGEST_PIECE = 2**34
+_LARGEST_PIECE = 2**33
 # A product with a vector is bound by memory, so it repays a thread sooner.
 _LEAST_WIDTH = 8
 # Only an inner axis this much longer than the others is cut, since each piece needs a result.
