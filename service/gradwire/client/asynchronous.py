@@ -9,7 +9,7 @@ import anyio
 import httpx
 
 from gradwire.client import calls
-from gradwire.client.download import Buffers, Download, Progress
+from gradwire.client.download import Answer, Buffers, Download, Progress
 from gradwire.client.function import FunctionMaker, Subject
 from gradwire.client.transfer import (
     DEFAULT_RETRIES,
@@ -84,7 +84,7 @@ class AsyncClient(FunctionMaker[Coroutine[Any, Any, Result]]):
         return await self._perform(calls.run(subject, mode, request))
 
     async def _perform(self, call: calls.Call[T]) -> T:
-        transfer = Transfer(call, self._retries, self._progress)
+        transfer = Transfer(call, self._http.base_url, self._retries, self._progress)
         while True:
             try:
                 request = transfer.request(self._http)
@@ -95,7 +95,8 @@ class AsyncClient(FunctionMaker[Coroutine[Any, Any, Result]]):
             except httpx.RequestError as failure:
                 seconds = transfer.wait_after_failure(failure)
             else:
+                answer = Answer(response.status_code, response.headers, download.body)
                 if response.is_success:
-                    return transfer.read(response, download.body)
-                seconds = transfer.wait_after_refusal(response, download.body)
+                    return transfer.read(answer)
+                seconds = transfer.wait_after_refusal(answer)
             await anyio.sleep(seconds)

@@ -2,10 +2,9 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias
 
-import httpx
 import numpy as np
 
 from gradwire_ops.backends.context import allocate_fresh
@@ -16,6 +15,14 @@ Progress: TypeAlias = Callable[[str, int, int], object]
 
 _SMALLEST_KEPT = 1 << 20
 _LARGEST_KEPT = 1 << 29
+
+
+class Answer(NamedTuple):
+    """A whole HTTP reply. Headers are looked up in lower case."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: memoryview
 
 
 class Buffers:
@@ -45,12 +52,14 @@ class Buffers:
 
 
 class Download:
-    def __init__(self, headers: httpx.Headers, buffers: Buffers, progress: Progress | None) -> None:
+    def __init__(
+        self, headers: Mapping[str, str], buffers: Buffers, progress: Progress | None
+    ) -> None:
         length = headers.get("content-length", "")
         # A proxy may have chunked or compressed the reply, and then its size is unknown.
-        known = length.isdecimal() and "content-encoding" not in headers
-        self._buffer = buffers.take(int(length) if known else 0)
-        self._progress = progress if known else None
+        self.is_sized = length.isdecimal() and "content-encoding" not in headers
+        self._buffer = buffers.take(int(length) if self.is_sized else 0)
+        self._progress = progress if self.is_sized else None
         self._filled = 0
 
     def add(self, piece: bytes) -> None:
@@ -60,9 +69,19 @@ class Download:
             larger[: self._filled] = self.body
             self._buffer = larger
         self._buffer[self._filled : end] = piece
-        self._filled = end
+        self._advance(len(piece))
+
+    def fill(self, receive_into: Callable[[memoryview], int]) -> None:
+        """Read the rest of a sized body straight into its place."""
+        while self._filled < len(self._buffer):
+            if not (count := receive_into(self._buffer[self._filled :])):
+                raise ConnectionError("the connection closed in the middle of the reply")
+            self._advance(count)
+
+    def _advance(self, count: int) -> None:
+        self._filled += count
         if self._progress:
-            self._progress("download", end, len(self._buffer))
+            self._progress("download", self._filled, len(self._buffer))
 
     @property
     def body(self) -> memoryview:

@@ -8,7 +8,8 @@ from typing import Any, Self, TypeVar
 import httpx
 
 from gradwire.client import calls
-from gradwire.client.download import Buffers, Download, Progress
+from gradwire.client.direct import DirectLink
+from gradwire.client.download import Answer, Buffers, Download, Progress
 from gradwire.client.function import FunctionMaker, Subject
 from gradwire.client.transfer import (
     DEFAULT_RETRIES,
@@ -43,6 +44,7 @@ class Client(FunctionMaker[Result]):
     ) -> None:
         self._http = httpx.Client(**httpx_options(url, api_key, timeout, verify))
         self._buffers = Buffers()
+        self._direct = DirectLink(self._http, self._buffers, progress)
         self._retries = retries
         self._progress = progress
 
@@ -76,6 +78,7 @@ class Client(FunctionMaker[Result]):
         return self._perform(calls.info())
 
     def close(self) -> None:
+        self._direct.close()
         self._buffers.close()
         self._http.close()
 
@@ -89,18 +92,24 @@ class Client(FunctionMaker[Result]):
         return self._perform(calls.run(subject, mode, request))
 
     def _perform(self, call: calls.Call[T]) -> T:
-        transfer = Transfer(call, self._retries, self._progress)
+        transfer = Transfer(call, self._http.base_url, self._retries, self._progress)
         while True:
             try:
-                request = transfer.request(self._http)
-                with closing(self._http.send(request, stream=True)) as response:
-                    download = Download(response.headers, self._buffers, self._progress)
-                    for piece in response.iter_bytes():
-                        download.add(piece)
+                if self._direct.usable:
+                    answer = self._direct.exchange(call, transfer.pieces())
+                else:
+                    answer = self._exchange(transfer.request(self._http))
             except httpx.RequestError as failure:
                 seconds = transfer.wait_after_failure(failure)
             else:
-                if response.is_success:
-                    return transfer.read(response, download.body)
-                seconds = transfer.wait_after_refusal(response, download.body)
+                if 200 <= answer.status < 300:
+                    return transfer.read(answer)
+                seconds = transfer.wait_after_refusal(answer)
             sleep(seconds)
+
+    def _exchange(self, request: httpx.Request) -> Answer:
+        with closing(self._http.send(request, stream=True)) as response:
+            download = Download(response.headers, self._buffers, self._progress)
+            for piece in response.iter_bytes():
+                download.add(piece)
+        return Answer(response.status_code, response.headers, download.body)

@@ -14,7 +14,7 @@ import msgspec
 
 from gradwire import __version__
 from gradwire.client.calls import Call
-from gradwire.client.download import Progress
+from gradwire.client.download import Answer, Progress
 from gradwire.client.errors import Error, ServerError, UnavailableError, error_for
 from gradwire.wire.media import Buffer
 from gradwire_ops.errors import RefusalError, quoted
@@ -65,8 +65,11 @@ def httpx_options(
 class Transfer(Generic[T]):
     """One call, through however many attempts it takes."""
 
-    def __init__(self, call: Call[T], retries: int, progress: Progress | None) -> None:
+    def __init__(
+        self, call: Call[T], url: httpx.URL, retries: int, progress: Progress | None
+    ) -> None:
         self._call = call
+        self._url = url
         self._retries = retries
         self._progress = progress
         self._retried = 0
@@ -80,33 +83,47 @@ class Transfer(Generic[T]):
             if body.length <= _PIECE:
                 content = b"".join(body.buffers)
             elif isinstance(http, httpx.Client):
-                content = self._pieces(body.buffers, body.length)
+                content = self.pieces()
             else:
-                content = _AsyncPieces(self._pieces(body.buffers, body.length))
+                content = _AsyncPieces(self.pieces())
         return http.build_request(
             call.method, call.path, params=call.query or None, headers=headers, content=content
         )
 
-    def read(self, response: httpx.Response, body: memoryview) -> T:
-        try:
-            return self._call.read(body)
-        except (RefusalError, msgspec.DecodeError, LookupError, TypeError, ValueError):
-            raise _foreign(response, body) from None
+    def pieces(self) -> Iterator[Buffer]:
+        """The body, if there is one, in the pieces in which to write it."""
+        body, sent = self._call.body, 0
+        if body is None:
+            return
+        if body.length <= _PIECE:
+            yield b"".join(body.buffers)
+            return
+        for buffer in body.buffers:
+            for start in range(0, len(buffer), _PIECE):
+                piece = memoryview(buffer)[start : start + _PIECE]
+                yield piece
+                sent += len(piece)
+                if self._progress:
+                    self._progress("upload", sent, body.length)
 
-    def wait_after_refusal(self, response: httpx.Response, body: memoryview) -> float:
+    def read(self, answer: Answer) -> T:
+        try:
+            return self._call.read(answer.body)
+        except (RefusalError, msgspec.DecodeError, LookupError, TypeError, ValueError):
+            raise _foreign(answer, self._url) from None
+
+    def wait_after_refusal(self, answer: Answer) -> float:
         """Seconds to wait before the next attempt. Raises if there is to be none."""
-        error = _refusal(response, body)
+        error = _refusal(answer, self._url)
         # The server says `overloaded` only of work that it has not done. A proxy cannot know that.
         safe = error.code == "overloaded" or not self._call.changes_store
-        return self._wait(error, safe and response.status_code in _BUSY, _retry_after(response))
+        return self._wait(error, safe and answer.status in _BUSY, _retry_after(answer))
 
     def wait_after_failure(self, failure: httpx.RequestError) -> float:
         """As `wait_after_refusal`, when there was no whole reply."""
         unsent = isinstance(failure, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout)
         reason = str(failure) or type(failure).__name__
-        detail = (
-            f"{'cannot reach' if unsent else 'no reply from'} {_server(failure.request)}: {reason}"
-        )
+        detail = f"{'cannot reach' if unsent else 'no reply from'} {_server(self._url)}: {reason}"
         if self._call.changes_store and not unsent:
             detail += "; the request may have changed the store, so it was not repeated"
         timed_out = isinstance(failure, httpx.TimeoutException)
@@ -121,60 +138,50 @@ class Transfer(Generic[T]):
         self._retried += 1
         return at_least + backoff * random.SystemRandom().uniform(0.5, 1)
 
-    def _pieces(self, buffers: list[Buffer], total: int) -> Iterator[memoryview]:
-        sent = 0
-        for buffer in buffers:
-            for start in range(0, len(buffer), _PIECE):
-                piece = memoryview(buffer)[start : start + _PIECE]
-                yield piece
-                sent += len(piece)
-                if self._progress:
-                    self._progress("upload", sent, total)
-
 
 class _AsyncPieces:
     """Not an async generator, which would need closing when an upload is cut short."""
 
-    def __init__(self, pieces: Iterator[memoryview]) -> None:
+    def __init__(self, pieces: Iterator[Buffer]) -> None:
         self._pieces = pieces
 
-    def __aiter__(self) -> AsyncIterator[memoryview]:
+    def __aiter__(self) -> AsyncIterator[Buffer]:
         return self
 
-    async def __anext__(self) -> memoryview:
+    async def __anext__(self) -> Buffer:
         for piece in self._pieces:
             return piece
         raise StopAsyncIteration
 
 
-def _refusal(response: httpx.Response, body: memoryview) -> Error:
+def _refusal(answer: Answer, url: httpx.URL) -> Error:
     try:
-        problem = json.loads(bytes(body))
+        problem = json.loads(bytes(answer.body))
         code, detail = str(problem["code"]), str(problem["detail"])
     except (ValueError, LookupError, TypeError, RecursionError):
-        return _foreign(response, body)
+        return _foreign(answer, url)
     field, request_id = problem.get("field"), problem.get("request_id")
-    return error_for(response.status_code, code, detail, field, request_id)
+    return error_for(answer.status, code, detail, field, request_id)
 
 
-def _foreign(response: httpx.Response, body: memoryview) -> Error:
-    status = response.status_code
+def _foreign(answer: Answer, url: httpx.URL) -> Error:
+    status = answer.status
     detail = (
-        f"{_server(response.request)} answered {status} with something other than a Gradwire "
-        f"reply: {quoted(bytes(body[:200]))}"
+        f"{_server(url)} answered {status} with something other than a Gradwire "
+        f"reply: {quoted(bytes(answer.body[:200]))}"
     )
     if status in (400, 404, 405):  # These say that the URL is wrong, not the request.
         return ServerError(detail, "unexpected_reply", status)
     return error_for(status, "unexpected_reply", detail)
 
 
-def _server(request: httpx.Request) -> str:
+def _server(url: httpx.URL) -> str:
     """The address alone: a URL can also hold a password."""
-    return f"{request.url.scheme}://{request.url.netloc.decode()}"
+    return f"{url.scheme}://{url.netloc.decode()}"
 
 
-def _retry_after(response: httpx.Response) -> float:
-    text = response.headers.get("retry-after", "")
+def _retry_after(answer: Answer) -> float:
+    text = answer.headers.get("retry-after", "")
     try:
         date = parsedate_tz(text)
         return max(0.0, mktime_tz(date) - time.time() if date else float(text))
