@@ -9,6 +9,7 @@ from gradwire import __version__
 from gradwire.cli.cases import cases
 from gradwire.cli.check import check
 from gradwire.cli.compute import evaluate, run
+from gradwire.cli.doctor import doctor
 from gradwire.cli.failures import USAGE, complain
 from gradwire.cli.listings import info, ops
 from gradwire.cli.serve import serve
@@ -20,6 +21,7 @@ app.command()(run)
 app.command("eval")(evaluate)
 app.command()(ops)
 app.command()(info)
+app.command()(doctor)
 app.command()(check)
 app.command()(cases)
 

@@ -29,6 +29,7 @@ class Buffers:
             node: x.memory for node, x in given.items() if isinstance(x, GpuArray)
         }
         self._given, self._context = given, context
+        session.count(self.on_device.values())
 
     def memory(self, node: Node) -> Memory:
         if node not in self.on_device:

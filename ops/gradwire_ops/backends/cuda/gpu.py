@@ -1,6 +1,6 @@
 """One GPU: its streams, its memory, and what happens when either fails."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple
@@ -143,6 +143,10 @@ class Session:
             spilled = self.upload(packed)
             packed = np.array([spilled.address], np.int64)
         self.driver.launch(kernel, blocks, packed)
+
+    def count(self, stored: Iterable[Memory]) -> None:
+        """The work needs these too, so no amount of waiting would free them for it."""
+        self._borrower.nbytes += sum({memory.address: memory.nbytes for memory in stored}.values())
 
     def hold(self, thing: object) -> None:
         self._held.append(thing)

@@ -23,7 +23,8 @@ def call_on_device(call: LibraryCall, buffers: Buffers) -> Memory:
     if node.op is MATMUL:
         return _multiply(call, buffers)
     if node.op is CUMSUM:
-        return scans.cumsum(session, node, buffers.start(operands[0]))
+        values = buffers.start(operands[0])
+        return scans.running_sums(session, values, node.dtype, node.shape, *node.attrs)
     if node.op is EXPAND_RUNS:
         return segments.expand_runs(session, node, buffers.start(operands[0]))
     if node.op is SEGMENT_SUM:
@@ -39,8 +40,7 @@ def _scatter(call: LibraryCall, buffers: Buffers) -> Memory:
     rows = node.shape[0]
 
     def group() -> segments.Grouping:
-        order = buffers.adopt(session.driver.xp.argsort(buffers.array(ids), kind="stable"))
-        return segments.group(session, node.inputs[1], buffers.start(ids), order, rows)
+        return segments.group(session, node.inputs[1], buffers.start(ids), rows)
 
     grouping = buffers.remembered(node.inputs[1], ("grouping", rows), group)
     return segments.sum_runs(session, node, buffers.start(values), grouping.runs)

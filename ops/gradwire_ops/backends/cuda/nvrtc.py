@@ -35,5 +35,6 @@ def compile_for(source: str, architecture: int) -> bytes:
 
 
 @cache
-def _headers() -> dict[str, str]:
-    return {file.name: file.read_text() for file in (files(__package__) / "include").iterdir()}
+def _headers() -> dict[bytes, bytes]:
+    folder = files(__package__) / "include"
+    return {file.name.encode(): file.read_bytes() for file in folder.iterdir()}

@@ -5,17 +5,17 @@ from math import prod
 from gradwire_ops.backends.cuda.driver import THREADS, Memory
 from gradwire_ops.backends.cuda.gpu import Session
 from gradwire_ops.backends.cuda.source import Accumulation, routine_source
-from gradwire_ops.graph.node import Node
+from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import DType, component
 
 _CHUNK = 16
 
 
-def cumsum(session: Session, node: Node, values: int) -> Memory:
-    (axis,), dtype = node.attrs, component(node.dtype)
-    combiner, total = Accumulation.of("sum", dtype)
-    outer = prod(node.shape[:axis])
-    inner = prod(node.shape[axis + 1 :]) * node.dtype.itemsize // dtype.itemsize
+def running_sums(session: Session, values: int, dtype: DType, shape: Shape, axis: int) -> Memory:
+    part = component(dtype)
+    combiner, total = Accumulation.of("sum", part)
+    outer = prod(shape[:axis])
+    inner = prod(shape[axis + 1 :]) * dtype.itemsize // part.itemsize
 
     def scan(address: int, source: DType, length: int) -> Memory:
         chunks = -(-length // _CHUNK)
@@ -37,4 +37,4 @@ def cumsum(session: Session, node: Node, values: int) -> Memory:
         carries = scan(sums.address, total, chunks)
         return launch("scan_chunks", nbytes, carries.address)
 
-    return scan(values, dtype, node.shape[axis])
+    return scan(values, part, shape[axis])

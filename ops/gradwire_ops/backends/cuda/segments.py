@@ -6,12 +6,13 @@ from typing import NamedTuple
 from gradwire_ops.backends.cuda.driver import THREADS, Memory
 from gradwire_ops.backends.cuda.gpu import Session
 from gradwire_ops.backends.cuda.passes import FULL_GPU, WARP, power_of_two
+from gradwire_ops.backends.cuda.sorting import sort_ids
 from gradwire_ops.backends.cuda.source import Accumulation, routine_source
 from gradwire_ops.graph.node import Node
 from gradwire_ops.tensor.dtypes import INT64, DType, component
 
 # As in segments.cuh.
-TILE = 256
+_TILE = 256
 _ENTRIES_PER_THREAD = 4
 
 
@@ -32,11 +33,12 @@ class Grouping(NamedTuple):
         return Runs(self.starts.address, INT64, self.order.address)
 
 
-def group(session: Session, ids: Node, address: int, order: Memory, rows: int) -> Grouping:
-    """`order` sorts the ids, stably. Those that are -1 come first, before any run."""
+def group(session: Session, ids: Node, address: int, rows: int) -> Grouping:
+    """Entries whose id is -1 come first, before any run."""
+    ascending, order = sort_ids(session, ids, address, rows)
     starts = session.allocate((rows + 1) * INT64.itemsize)
     source = routine_source("segments.cuh", "StartArguments", "find_starts", ids.dtype)
-    words = [starts.address, rows, address, order.address, ids.size]
+    words = [starts.address, rows, ascending.address, ids.size]
     session.launch(source, -(-(rows + 1) // THREADS), words)
     return Grouping(order, starts)
 
@@ -59,31 +61,30 @@ def sum_runs(session: Session, node: Node, values: int, runs: Runs) -> Memory:
 
     def launch(function: str, source: DType, count: int, length: int, *words: int) -> Memory:
         """`count` sums of about `length` entries each."""
-        output = session.allocate(
-            count * width * (total if function == "sum_tiles" else dtype).itemsize
-        )
-        if count:
-            size, gap = _team(count * width, width, length)
+        items, result = count * width, dtype if function == "sum_runs" else total
+        output = session.allocate(items * result.itemsize)
+        if items:
+            size, gap = _team(items, width, length)
             template = combiner, source, total, runs.start_dtype
             session.launch(
                 routine_source("segments.cuh", "SumArguments", function, *template),
-                -(-count * width * size // THREADS),
-                [output.address, count * width, size, gap, *words],
+                -(-items * size // THREADS),
+                [output.address, items, size, gap, *words],
             )
         return output
 
     grouped = values, runs.order, width, runs.starts, rows
-    tiles = launch("sum_tiles", dtype, entries // TILE, TILE, *grouped, 0, 0)
-    great = launch(
-        "sum_tiles", total, entries // TILE**2, TILE, tiles.address, 0, width, 0, 0, 0, 0
-    )
+    tiles = launch("sum_tiles", dtype, entries // _TILE, _TILE, *grouped, 0, 0)
+    of_tiles = tiles.address, 0, width, 0, 0
+    great = launch("sum_tiles", total, entries // _TILE**2, _TILE, *of_tiles, 0, 0)
     return launch("sum_runs", dtype, rows, entries // rows, *grouped, tiles.address, great.address)
 
 
 def _team(items: int, width: int, length: int) -> tuple[int, int]:
-    """Neighbouring threads take neighbouring columns, as far as there are any."""
+    """Its size and gap. Neighbouring threads take neighbouring columns, as far as there are any.
+
+    A team grows until it reads whole cache lines, and beyond that only to fill the GPU.
+    """
     gap = min(power_of_two(width), WARP)
-    wanted = max(length // _ENTRIES_PER_THREAD, min(length, FULL_GPU // items))
-    return min(
-        power_of_two(wanted), THREADS // gap, WARP if items >= FULL_GPU // WARP else THREADS
-    ), gap
+    wanted = max(min(length // _ENTRIES_PER_THREAD, WARP // gap), min(length, FULL_GPU // items))
+    return min(power_of_two(wanted), THREADS // gap), gap

@@ -8,11 +8,11 @@
 constexpr i64 TILE = 256;
 
 // How many of the first `count` keys, which ascend, are at most `bound`.
-template <class Key> __device__ inline i64 count_up_to(Key key, i64 count, i64 bound) {
+template <class Key> __device__ inline i64 count_up_to(const Key* keys, i64 count, i64 bound) {
   i64 low = 0, high = count;
   while (low < high) {
     const i64 middle = (low + high) / 2;
-    if (key(middle) <= bound) low = middle + 1;
+    if (keys[middle] <= bound) low = middle + 1;
     else high = middle;
   }
   return low;
@@ -25,7 +25,7 @@ template <class Start> struct Runs {
   __device__ Runs(i64 address, i64 count) : starts(pointer<const Start>(address)), count(count) {}
 
   __device__ i64 holding(i64 entry) const {
-    const i64 run = count_up_to([&](i64 at) { return starts[at]; }, count + 1, entry) - 1;
+    const i64 run = count_up_to(starts, count + 1, entry) - 1;
     return run < count ? run : -1;
   }
 };
@@ -112,16 +112,17 @@ struct ExpandArguments {
 
 template <class Id, class Start> __device__ inline void expand_runs(const ExpandArguments& a) {
   const i64 entry = thread_number();
-  if (entry < a.entries) pointer<Id>(a.output)[entry] = Runs<Start>(a.starts, a.runs).holding(entry);
+  if (entry < a.entries)
+    pointer<Id>(a.output)[entry] = Runs<Start>(a.starts, a.runs).holding(entry);
 }
 
 struct StartArguments {
-  i64 output, runs, ids, order, entries;
+  i64 output, runs, ids, entries;
 };
 
-// Where each id's run starts when the entries are taken in `order`, which sorts their ids.
+// Where each id's run starts among `ids`, which ascend.
 template <class Id> __device__ inline void find_starts(const StartArguments& a) {
   const i64 run = thread_number();
-  const auto id = [&](i64 at) { return pointer<const Id>(a.ids)[pointer<const i64>(a.order)[at]]; };
-  if (run <= a.runs) pointer<i64>(a.output)[run] = count_up_to(id, a.entries, run - 1);
+  if (run <= a.runs)
+    pointer<i64>(a.output)[run] = count_up_to(pointer<const Id>(a.ids), a.entries, run - 1);
 }

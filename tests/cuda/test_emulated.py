@@ -1,0 +1,36 @@
+"""The suites that a real GPU must pass too, through the real renderer, planner and launcher."""
+
+import pytest
+
+from tests.cases.loading import ANSWERED
+from tests.cuda.emulator import compiler
+from tests.cuda.emulator.machine import kernels_of
+from tests.cuda.suites.conformance import Conformance, gpu_call
+from tests.cuda.suites.kernels import Kernels
+from tests.cuda.suites.library import Library
+from tests.cuda.suites.residence import Residence
+from tests.ops.running import ENGINES
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.fixture(scope="session")
+def _built_in_one_go():
+    compiler.build(kernels_of(gpu_call(case, engine) for case in ANSWERED for engine in ENGINES))
+
+
+@pytest.mark.usefixtures("_built_in_one_go")
+class TestConformance(Conformance):
+    pass
+
+
+class TestKernels(Kernels):
+    pass
+
+
+class TestLibrary(Library):
+    pass
+
+
+class TestResidence(Residence):
+    pass
