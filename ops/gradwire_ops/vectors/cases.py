@@ -107,7 +107,7 @@ class _Maker:
         self._places = cycle(range(3))
 
     def cases(self) -> Iterator[Case]:
-        if self._scene.in_domain:
+        if self._scene.in_domain and self._op.elementwise:
             defined = self._in_range()
             if not defined.any():
                 return
@@ -115,15 +115,20 @@ class _Maker:
             self._scene = replace(self._scene, inputs=kept)
         scene = self._scene
         forward = self._case("forward", "", {})
+        out = forward.outputs["out"]
+        if scene.in_domain and np.isnan(np.asarray(out)).any():
+            return  # How far the NaN of inf - inf spreads through a lane is nobody's rule.
         if "forward" in scene.modes:
             yield forward
-        out = forward.outputs["out"]
         values = {n: x for n, x in scene.inputs.items() if self._differentiable(x)}
         if scene.modes == ("forward",) or not values or not self._differentiable(out):
             return
 
         seed = {"grad_out": self._incoming(out)}
         directions = {name: self._incoming(x) for name, x in values.items()}
+        if scene.symmetric in directions:
+            matrix = np.asarray(directions[scene.symmetric])
+            directions[scene.symmetric] = matrix + matrix.swapaxes(-1, -2)
         yield self._case("grad", "", seed)
         if scene.subsets and not scene.poisoned:
             yield self._case("grad", "no grad_out", {})

@@ -35,6 +35,11 @@ def at_ties(op: Op) -> str | None:
     return _AT_TIES.get(op.name)
 
 
+def on_short_lanes(op: Op) -> str | None:
+    """The same where a reduction has one element or none: std is then 0, and logsumexp -inf."""
+    return KINKS if op.name in ("std", "logsumexp") else None
+
+
 def at_zero(op: Op) -> str | None:
     """The same where inputs are 0, and so also equal."""
     kinked = op.name in _AT_ZERO or any(0 in operand.kinks for operand in op.inputs)

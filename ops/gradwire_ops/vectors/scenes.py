@@ -32,7 +32,8 @@ class Scene:
     `convention` is the rule that all of those rest on, and `derivative_convention` the one that
     only the derivatives do. `subsets` asks for every choice of absent gradients too, `poisoned`
     for incoming gradients and tangents that are not finite, and `in_domain` that elements at which
-    the op is undefined or overflows be left out.
+    the op is undefined or overflows be left out. The input named by `symmetric` is moved only in
+    symmetric directions.
     """
 
     label: str
@@ -44,6 +45,7 @@ class Scene:
     subsets: bool = False
     poisoned: bool = False
     in_domain: bool = False
+    symmetric: str | None = None
 
 
 def dense_scenes(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Scene]:
@@ -51,7 +53,10 @@ def dense_scenes(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Sce
         inputs = draw_inputs(op, sample, dtype, rng)
         # Rounded to a coarse dtype, two draws can be equal by chance.
         rule = conventions.at_ties(op) if dtype in FLOATS and _has_ties(op, inputs) else None
-        yield Scene("", inputs, sample.attrs, op.modes, derivative_convention=rule, subsets=True)
+        if inputs[op.first_input].size <= 1:
+            rule = rule or conventions.on_short_lanes(op)
+        scene = Scene("", inputs, sample.attrs, op.modes, derivative_convention=rule, subsets=True)
+        yield replace(scene, symmetric=sample.definite)
     if op.elementwise:
         yield from _elementwise_corners(op, dtype, rng)
     else:
@@ -148,7 +153,8 @@ def _lane_corners(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Sc
         for value in NON_FINITE:
             endless = x.copy()
             endless.flat[1] = value
-            yield replace(_with(plain, f"one {value}", first, endless), modes=op.modes[:1])
+            scene = _with(plain, f"one {value}", first, endless)
+            yield replace(scene, modes=op.modes[:1], in_domain=not math.isnan(value))
         if op.name == "logsumexp":
             nothing = _with(plain, "only -inf", first, np.full_like(x, -math.inf))
             yield replace(nothing, derivative_convention=conventions.KINKS)

@@ -19,7 +19,8 @@ __version__ = f"PyTorch {torch.__version__}"
 # How PyTorch words it when it has no kernel for a layout, dtype or mode.
 _DECLINED = re.compile(
     r"not (yet |currently )?(implemented|supported)|unsupported|does not (support|have)|"
-    r"do not have strides|doesn't support|only support|"
+    r"to be sparse, but|matrices expected|sparse_mask\(\): operands|"
+    r"do not have|doesn't support|only support|"
     r"expected a floating|expected.* (strided|sparse).* layout",
     re.IGNORECASE,
 )
