@@ -44,7 +44,7 @@ def _along_top(t: Flow, out: Node, x: Node, y: Node) -> Flow:
 
 
 def _along_bottom(t: Flow, out: Node, x: Node, y: Node) -> Flow:
-    (times,) = out.attrs
+    times: int = out.attrs[0]
     return t * -(times * divide(x, y, times + 1))
 
 

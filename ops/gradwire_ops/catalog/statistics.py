@@ -102,7 +102,8 @@ def _std(x: Node, axes: Axes, correction: float) -> Node:
 def _standardised(x: Node, axes: Axes, eps: float) -> Node:
     """In units of each lane's own spread, so that no square leaves the float range."""
     high, low = stop_gradient(max_over(x, axes)), stop_gradient(min_over(x, axes))
-    spread, least = high * 0.5 - low * 0.5, max(math.sqrt(abs(eps)), smallest_normal(x))
+    spread = high * 0.5 - low * 0.5
+    least = min(max(math.sqrt(abs(eps)), smallest_normal(x)), largest(x))
     per_unit = 1 / where(spread < least, least, spread)
     shrink = where(spread > largest(x) / 4, 0.25, full_like(spread, 1))
     rough = x * shrink - _rough_mean(x, axes) * shrink

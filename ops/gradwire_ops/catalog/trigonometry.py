@@ -22,7 +22,7 @@ _COS: Elementwise = libm("cos", lambda t, out, x: t * -apply(_SIN, x))
 _TAN = libm("tan", lambda t, out, x: t * (1 + out * out))
 _ASIN = libm("asin", lambda t, out, x: t * apply(_ASIN_SLOPE, x))
 _ACOS = libm("acos", lambda t, out, x: t * -apply(_ASIN_SLOPE, x))
-_ASIN_SLOPE = formula(
+_ASIN_SLOPE: Elementwise = formula(
     "asin_slope",
     lambda x: 1 / sqrt(_one_minus_square(x)),
     lambda t, out, x: t * (x * out * apply(ATANH_SLOPE, x)),

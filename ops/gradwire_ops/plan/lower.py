@@ -7,6 +7,7 @@ an input and an output, and every operation on nothing becomes a constant.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from gradwire_ops.errors import RefusalError
 from gradwire_ops.graph.casts import raw_cast
 from gradwire_ops.graph.leaves import CONSTANT, INPUT, constant
 from gradwire_ops.graph.node import MAX_NODES, Graph, Node, ancestors
@@ -41,6 +42,12 @@ class _LoweredGraph(Graph):
     def __init__(self, rewrite: Rewrite | None) -> None:
         super().__init__(_GROWTH * MAX_NODES)
         self._rewrite = rewrite
+
+    def spend(self, steps: int) -> None:
+        try:
+            super().spend(steps)
+        except RefusalError as error:
+            raise error.at(self.origin) from None
 
     def node(
         self,

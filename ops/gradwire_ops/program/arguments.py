@@ -25,27 +25,40 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, Node | Weak | SparseNode)
 
 
-def as_tensor(graph: Graph, value: Any, depth: int = 0) -> Value:
+def as_tensor(graph: Graph, value: Any) -> Value:
     """Numbers and lists of them stand for tensors."""
-    if isinstance(value, Node | Weak | SparseNode):
-        return value
-    if isinstance(value, int | float | complex):
-        return literal(graph, value)
-    if not isinstance(value, list | tuple):
-        raise InvalidProgramError(f"a tensor or a number is needed here, not {describe(value)}")
-    if depth >= MAX_RANK:
-        raise ShapeMismatchError(f"this list is nested deeper than the rank limit, {MAX_RANK}")
-    graph.spend(len(value))
-    if not value:
-        return constant(graph, 0, FLOAT64, (0,))
-    return stack(*(as_dense(graph, item, depth + 1) for item in value), axis=0)
+    return value if isinstance(value, SparseNode) else as_dense(graph, value)
 
 
-def as_dense(graph: Graph, value: Any, depth: int = 0) -> Dense:
-    tensor = as_tensor(graph, value, depth)
-    if isinstance(tensor, SparseNode):
-        raise UnsupportedDtypeError("a dense tensor is needed here: use to_dense first")
+def as_dense(graph: Graph, value: Any) -> Dense:
+    # Lists can share their items, so a short program can hold exponentially many.
+    stacked: dict[int, Dense] = {}
+
+    def convert(item: Any, depth: int) -> Dense:
+        if isinstance(item, Node | Weak):
+            return item
+        if isinstance(item, SparseNode):
+            raise UnsupportedDtypeError("a dense tensor is needed here: use to_dense first")
+        if isinstance(item, int | float | complex):
+            return literal(graph, item)
+        if not isinstance(item, list | tuple):
+            raise InvalidProgramError(f"a tensor or a number is needed here, not {describe(item)}")
+        if id(item) not in stacked:
+            if depth >= MAX_RANK:
+                raise _too_deep()
+            graph.spend(len(item))
+            rows = [convert(row, depth + 1) for row in item]
+            stacked[id(item)] = stack(*rows, axis=0) if rows else constant(graph, 0, FLOAT64, (0,))
+        return stacked[id(item)]
+
+    tensor = convert(value, 0)
+    if len(tensor.shape) > MAX_RANK:
+        raise _too_deep()
     return tensor
+
+
+def _too_deep() -> ShapeMismatchError:
+    return ShapeMismatchError(f"this list would have a rank above the limit, {MAX_RANK}")
 
 
 def describe(value: object) -> str:

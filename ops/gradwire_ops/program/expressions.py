@@ -62,8 +62,8 @@ def expression_steps(source: Source, root: ast.expr) -> Iterator[Step]:
 
 def operator_name(source: Source, node: ast.expr | ast.stmt, symbol: ast.AST) -> str:
     if type(symbol) not in _OPERATORS:
-        advice = _ADVICE.get(type(symbol), f"the operator {type(symbol).__name__} is not supported")
-        raise source.refuse(node, advice)
+        fallback = f"the operator in {source.quote(node)} is not supported"
+        raise source.refuse(node, _ADVICE.get(type(symbol), fallback))
     return _OPERATORS[type(symbol)]
 
 
@@ -93,7 +93,7 @@ def _describe(source: Source, node: ast.expr) -> _Described:
             return Action.SHAPE, None, (owner,)
         case ast.Attribute(_, name):
             raise source.refuse(node, f"only .T and .shape exist, not the attribute {quoted(name)}")
-    fallback = f"this kind of expression ({type(node).__name__}) is not supported"
+    fallback = f"{source.quote(node)} is not an expression that programs have"
     raise source.refuse(node, _ADVICE.get(type(node), fallback))
 
 

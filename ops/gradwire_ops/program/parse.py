@@ -45,6 +45,8 @@ def _parse(text: str) -> Program:
         case ast.Return(ast.Name() as item):
             results = (source.name(item),)
             steps += expression_steps(source, item)
+        case ast.Expr(ast.Tuple()):
+            raise source.refuse(last, "for several results, name them and write: return a, b")
         case ast.Return(ast.expr() as value) | ast.Expr(value):
             results = ("out",)
             steps += expression_steps(source, value)
@@ -96,8 +98,8 @@ def _assignment_steps(source: Source, statement: ast.stmt) -> Iterator[Step]:
         case ast.Return():
             raise source.refuse(statement, "return must come last, and name the results")
         case _:
-            kind = type(statement).__name__.lower()
-            raise source.refuse(statement, f"a program has only assignments, not {kind} statements")
+            problem = f"a program has only plain assignments, not {source.quote(statement)}"
+            raise source.refuse(statement, problem)
 
 
 def _names(steps: Sequence[Step]) -> tuple[tuple[str, ...], tuple[str, ...], frozenset[str]]:

@@ -10,12 +10,13 @@ from gradwire_ops.errors import (
     UnsupportedDtypeError,
     quoted,
 )
+from gradwire_ops.graph.casts import cast
 from gradwire_ops.graph.indexing import checked_indices
 from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.graph.views import reshape, select_ranges
 from gradwire_ops.program.arguments import as_dense, describe
 from gradwire_ops.tensor.dense import MAX_RANK
-from gradwire_ops.tensor.dtypes import INTEGERS
+from gradwire_ops.tensor.dtypes import INT64, INTEGERS
 
 
 def make_slice(start: Any, stop: Any, step: Any) -> slice:
@@ -48,6 +49,8 @@ def _as_item(graph: Graph, item: Any) -> Any:
     if item is None or item is Ellipsis or type(item) in (int, slice):
         return item
     node = as_node(as_dense(graph, item))
+    if isinstance(item, list | tuple) and not node.size:
+        return cast(node, INT64)
     if node.dtype not in INTEGERS:
         raise UnsupportedDtypeError(
             f"an index must be an integer, not {node.dtype}; to pick by a mask, use where"

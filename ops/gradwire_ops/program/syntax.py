@@ -6,12 +6,12 @@ import textwrap
 import warnings
 from threading import Lock
 
-from gradwire_ops.errors import InvalidProgramError
+from gradwire_ops.errors import InvalidProgramError, quoted
 
 MAX_BYTES = 64 * 1024
 MAX_BRACKETS = 100
 
-_BRACKET = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|([(\[{])|([)\]}])""")
+_BRACKET = re.compile(r"""#[^\n]*|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|([(\[{])|([)\]}])""")
 _UNREADABLE = re.compile(r"[\0\ud800-\udfff]")
 # Python's parser keeps its recursion depth, and `warnings` its filters, for the whole process.
 _PARSER_LOCK = Lock()
@@ -48,6 +48,11 @@ class Source:
         """As it was written: the tree holds a normalised form, in which µ has become μ."""
         return self._encoded[node.lineno - 1][node.col_offset : node.end_col_offset].decode()
 
+    def quote(self, node: ast.expr | ast.stmt) -> str:
+        """The first line of a node's text, for a message."""
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        return quoted(self._encoded[node.lineno - 1][node.col_offset : end].decode())
+
     def refuse(self, node: ast.expr | ast.stmt, problem: str) -> InvalidProgramError:
         return InvalidProgramError(problem).at(self.origin(node))
 
@@ -61,7 +66,10 @@ class Source:
                 return ast.parse("\n".join(self._lines)).body
         except SyntaxError as error:
             place = self._origin(error.lineno or 1, max(error.offset or 1, 1))
-            raise InvalidProgramError(error.msg).at(place) from None
+            # Python's own words here advise a change to the interpreter's settings.
+            too_long = "integer string conversion" in error.msg
+            problem = "this integer is too large" if too_long else error.msg
+            raise InvalidProgramError(problem).at(place) from None
         except (MemoryError, RecursionError, ValueError):
             longest = max(range(len(self._lines)), key=lambda at: len(self._lines[at]))
             raise InvalidProgramError(

@@ -19,6 +19,7 @@ class Job:
     """`peak_bytes` is the most host memory that `run` holds beside the inputs.
 
     `work` is a rough count of the operations that it may take, compiling included.
+    `origin` is the place in a program that makes the largest tensor, if there is one.
     A dry run has no executable, and cannot be run.
     """
 
@@ -29,10 +30,11 @@ class Job:
         device: str,
         engine: str,
         work: int,
+        origin: str,
         executable: Executable | None,
     ) -> None:
         self.outputs, self.device, self.engine, self.work = outputs, device, engine, work
-        self.peak_bytes = 0
+        self.origin, self.peak_bytes = origin, 0
         self._keep = call.keep
         self._executable = executable
         self._inputs: dict[Node, Any] = {}

@@ -137,7 +137,8 @@ def _job(
 ) -> Job:
     for check in traced.trace.checks:
         check.verify(call.inputs)
-    return Job(call, traced.trace.specs, *choice, traced.workload.operations(choice[1]), executable)
+    work, origin = traced.workload.operations(choice[1]), traced.workload.largest_origin
+    return Job(call, traced.trace.specs, *choice, work, origin, executable)
 
 
 def _weight(signature: Signature, nodes: int) -> int:

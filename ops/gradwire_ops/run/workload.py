@@ -35,6 +35,7 @@ class Workload:
     nodes: int
     largest: int
     largest_shape: Shape
+    largest_origin: str
     elements: int
     multiply_adds: int
     host_multiply_adds: int
@@ -54,6 +55,7 @@ class Workload:
             len(order),
             largest.size,
             largest.shape,
+            largest.origin,
             elements,
             sum(map(_multiply_adds, order)),
             sum(map(_multiply_adds, on_host)),
@@ -84,7 +86,7 @@ class Workload:
             raise OverBudgetError(
                 f"a tensor of shape {list(self.largest_shape)} has {self.largest:,} elements; "
                 f"the limit is {MAX_ELEMENTS:,}"
-            )
+            ).at(self.largest_origin)
 
 
 def _multiply_adds(node: Node) -> int:

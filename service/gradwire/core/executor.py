@@ -78,6 +78,13 @@ class Task:
         """About how many bytes running it goes through."""
         return self.peak_bytes + self.job.work
 
+    def check_memory(self, reservation: Reservation) -> None:
+        """Refuse work that can never fit, pointing at a program's largest tensor."""
+        try:
+            reservation.check_possible(self.peak_bytes)
+        except RefusalError as error:
+            raise error.at(self.job.origin) from None
+
     def check_store_room(self) -> None:
         """Refuse before computing where that is certain. A sparse output's size is not known."""
         bound = self._bound
@@ -148,6 +155,7 @@ class Executor:
         finally:
             snapshot.close()
         with Reservation(self.memory) as reservation:
+            task.check_memory(reservation)
             reservation.claim(task.peak_bytes)
             task.check_store_room()
             # Not pooled: these outputs are the caller's to keep, and must not hold the budget.

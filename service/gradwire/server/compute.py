@@ -67,7 +67,7 @@ async def compute(
             task = executor.prepare(bound)
         record.device, record.engine = task.job.device, task.job.engine
 
-        passage.reservation.check_possible(task.peak_bytes)
+        task.check_memory(passage.reservation)
         encoding_bytes = codec.negotiate(task)
         task.check_store_room()
         yield Claim(task.peak_bytes + encoding_bytes)
