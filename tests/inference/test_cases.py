@@ -12,6 +12,8 @@ from tests.cases.loading import CASES, assert_outputs, case_name, tensor_from
 from tests.inference import messages
 from tests.server.process import Server
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = {"inputs", "attrs", "outputs", "cast", "program"}
 
 
