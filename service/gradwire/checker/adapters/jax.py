@@ -1,7 +1,7 @@
 """JAX's kernels for dense arrays, op by op, through `jax.vjp` and `jax.jvp`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -95,5 +95,12 @@ class _Jax:
         return jax.jvp(moving, [{place: at[place] for place in along}], [along])[1]
 
 
+@lru_cache(maxsize=1)
+def _turn_to(op: str) -> None:
+    """JAX keeps a kernel for every shape, which over the whole catalogue comes to gigabytes."""
+    jax.clear_caches()
+
+
 def run(op: str, mode: str, inputs: Tensors, attrs: dict[str, Any]) -> Tensors:
+    _turn_to(op)
     return run_mode(_Jax(), _KERNELS.get(op), mode, inputs, attrs)

@@ -1,0 +1,141 @@
+"""The test vectors: what they cover, how they are asked for, and that they can be passed."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import jsonschema_rs
+import numpy as np
+import pytest
+
+from gradwire.server.openapi import openapi_document
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.catalog.registry import OPS
+from gradwire_ops.run.runtime import Runtime
+from gradwire_ops.tensor.dtypes import BY_NAME
+from gradwire_ops.vectors.cases import make_cases, takes
+from gradwire_ops.vectors.check import Check
+from gradwire_ops.vectors.comparison import Tolerance
+from tests.cases.loading import tensor_from
+from tests.server.calls import problem
+
+
+def fetch(http, op, **query):
+    response = http.get(f"/v1/ops/{op}/cases", params=query)
+    assert response.status_code == 200, response.text
+    return response.json()["cases"]
+
+
+def tensors(forms):
+    return {name: tensor_from(form) for name, form in forms.items()}
+
+
+def test_the_cases_of_a_binary_op_cover_the_corners(http):
+    cases = fetch(http, "maximum")
+    schema = {"$ref": "#/components/schemas/Case", "components": openapi_document()["components"]}
+    validator = jsonschema_rs.validator_for(schema)
+    assert all(validator.is_valid(case) for case in cases)
+    assert len({case["name"] for case in cases}) == len(cases)
+
+    sent = [(case["mode"], tensors(case["request"]["inputs"])) for case in cases]
+    for mode in ("forward", "grad", "double-grad", "jvp"):
+        pairs = [(inputs["x"], inputs["y"]) for used, inputs in sent if used == mode]
+        assert {np.sign(x.size - y.size) for x, y in pairs} == {-1, 0, 1}
+        assert any(not x.size for x, _ in pairs)
+        assert any(not x.ndim for x, _ in pairs)
+        assert any(np.isnan(x).any() and np.isinf(y).any() for x, y in pairs)
+        assert any(x.shape == y.shape and (x == y).any() for x, y in pairs)
+    directions = {frozenset(inputs) - {"x", "y", "grad_out"} for m, inputs in sent if m[0] == "d"}
+    assert len(directions) == 4
+
+
+def test_an_attribute_decides_the_answers_and_ties_are_marked(http):
+    cases = [c for c in fetch(http, "maximum", ties="y", dtype="float64") if c["mode"] == "grad"]
+    tied = 0
+    for case in cases:
+        inputs = tensors(case["request"]["inputs"])
+        x, y = inputs["x"], inputs["y"]
+        assert (case["request"]["attrs"]["ties"], x.dtype) == ("y", np.float64)
+        if x.shape == y.shape:
+            want = np.where(y >= x, inputs.get("grad_out", 1), 0)
+            np.testing.assert_array_equal(tensor_from(case["outputs"]["grad_y"]), want)
+            rests_on_a_rule = ((x == y) | np.isnan(x + y)).any()
+            assert case["convention"] == ("maximum, minimum" if rests_on_a_rule else None)
+            tied += rests_on_a_rule
+    assert tied
+
+
+def test_tails_have_their_true_values(http):
+    smallest = 1.0
+    for case in fetch(http, "tanh", dtype="float64"):
+        inputs = tensors(case["request"]["inputs"])
+        if case["mode"] == "grad" and (abs(inputs["x"]) <= 200).all() and inputs["x"].size:
+            want = inputs.get("grad_out", 1) / np.cosh(inputs["x"]) ** 2
+            np.testing.assert_allclose(tensor_from(case["outputs"]["grad_x"]), want, rtol=1e-13)
+            smallest = min(smallest, abs(want).min())
+    assert smallest < 1e-100
+
+
+def test_each_layout_has_cases_that_the_service_accepts(http):
+    by_form = {}
+    for case in fetch(http, "sum"):
+        x = case["request"]["inputs"]["x"]
+        indices = x.get("indices") or x.get("col_indices") or {}
+        by_form[x.get("layout"), indices.get("dtype"), len(x["shape"]), case["mode"]] = case
+    wanted = {(f, i, rank) for f in ("coo", "csr") for i in ("int32", "int64") for rank in (2, 3)}
+    assert wanted <= {form[:3] for form in by_form}
+    for case in by_form.values():
+        request = {**case["request"], "expect": case["outputs"]}
+        assert http.post(f"/v1/ops/sum/{case['mode']}", json=request).json()["report"]["ok"]
+
+
+def test_the_seed_alone_decides_the_values(http, command):
+    assert command("cases", "--op", "exp", "--seed", 5, "-o", "vectors").status == 0
+    written = json.loads(Path("vectors/exp.json").read_text())["cases"]
+    assert written == fetch(http, "exp", seed=5) != fetch(http, "exp", seed=6)
+
+
+def test_an_attribute_named_dtype_is_spelt_out(http):
+    case, *_ = fetch(http, "astype", **{"dtype": "float64", "attrs.dtype": "int8"})
+    assert case["request"]["inputs"]["x"]["dtype"] == "float64"
+    assert case["outputs"]["out"]["dtype"] == "int8"
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "code"),
+    [
+        ("maximun/cases", 404, "unknown_op"),
+        ("maximum/cases?tie=x", 422, "invalid_request"),
+        ("maximum/cases?ties=left", 422, "invalid_request"),
+        ("maximum/cases?seed=-1", 422, "invalid_request"),
+        ("maximum/cases?seed=1&seed=2", 422, "invalid_request"),
+        ("maximum/cases?dtype=float", 422, "invalid_request"),
+        ("maximum/cases?dtype=complex64", 422, "unsupported_dtype"),
+        ("subtract/cases?dtype=bool", 422, "unsupported_dtype"),
+        ("tile/cases?reps=100000", 422, "invalid_request"),
+    ],
+)
+def test_refusals(http, path, status, code):
+    problem(http.get(f"/v1/ops/{path}"), status, code)
+
+
+def test_a_folder_that_cannot_be_made_is_one_line(command):
+    Path("taken").touch()
+    ran = command("cases", "--op", "exp", "-o", "taken")
+    assert (ran.status, ran.err) == (2, "gradwire: cannot write to taken: File exists\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex64", "int8", "bool"])
+def test_every_op_has_cases_that_gradwire_passes_in_that_dtype(dtype):
+    failed = []
+    with closing(Runtime()) as runtime:
+        for op in (op for op in OPS.values() if takes(op, BY_NAME[dtype])):
+            cases = make_cases(runtime, op, BY_NAME[dtype], 0, {})
+            if dtype.startswith("float"):
+                assert {case.mode for case in cases} == set(op.modes), op.name
+            for case in cases:
+                outputs = runtime.prepare(case.call).run(RunContext())
+                if not Check(runtime, case.call, outputs, Tolerance()).run(RunContext())["ok"]:
+                    failed.append(f"{op.name} {case.name}")
+    assert not failed
