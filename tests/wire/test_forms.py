@@ -260,3 +260,30 @@ def test_msgpack_numpy_bfloat16_needs_the_void_option():
     written[b"data"] = want.tobytes()
     assert "void=bfloat16" in refusal(as_msgpack({"inputs": {"x": written}})).detail
     assert_same(decode_x(as_msgpack, written, query=[("void", "bfloat16")]), want)
+
+
+@either
+def test_a_hybrid_tensor_with_no_entries_is_read_from_lists(pack):
+    values = np.zeros((0, 3, 4))
+    written = {"layout": "coo", "shape": [2, 3, 4], "indices": [[]], "values": values.tolist()}
+    assert_same(decode_x(pack, written).values, values)
+
+
+def test_a_lone_negative_zero_keeps_its_sign():
+    inputs = decode('{"inputs": {"x": -0, "y": {"dtype": "float32", "data": -0}}}').inputs
+    assert np.signbit([inputs["x"], inputs["y"]]).all()
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "field"),
+    [
+        ('{"inputs": {"x": 1e999}}', "invalid_tensor", "inputs.x"),
+        ('{"inputs": {"x": {"dtype": "float32", "data": -1e999}}}', "invalid_tensor", "inputs.x"),
+        ('{"attrs": {"axis": 1e999}}', "invalid_request", "attrs"),
+        ('{"rtol": 1e999}', "invalid_request", "rtol"),
+    ],
+)
+def test_a_lone_number_beyond_float64_is_well_formed_json(body, code, field):
+    error = refusal(body)
+    assert (error.code, error.field) == (code, field)
+    assert "beyond the range of float64" in error.detail

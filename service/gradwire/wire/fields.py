@@ -12,7 +12,13 @@ from gradwire.core.request import Argument, Request
 from gradwire.wire.budget import Reading, blame, check_name
 from gradwire.wire.forms import read_tensor
 from gradwire.wire.syntax import Syntax
-from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted, unknown_name
+from gradwire_ops.errors import (
+    InvalidRequestError,
+    InvalidTensorError,
+    RefusalError,
+    quoted,
+    unknown_name,
+)
 
 # The fields that were given, by name, ready to be passed to `Request`.
 Fields: TypeAlias = dict[str, Any]
@@ -84,6 +90,8 @@ def read_field(syntax: Syntax, name: str, raw: Raw, reading: Reading) -> object:
         values = {check_name(key): syntax.value(v, _LONGEST_ATTR) for key, v in members.items()}
         return values if name == "attrs" else _checked_store(values)
     except RefusalError as error:
+        if isinstance(error, InvalidTensorError) and name not in ("inputs", "expect"):
+            raise InvalidRequestError(f"{name}: {error.detail}", name) from None
         blame(error, name)
         raise
 

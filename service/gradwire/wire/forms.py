@@ -14,7 +14,7 @@ from gradwire.wire.json_syntax import JSON
 from gradwire.wire.syntax import Syntax
 from gradwire_ops.errors import InvalidTensorError, RefusalError, quoted, unknown_name
 from gradwire_ops.tensor import dtypes, sparse
-from gradwire_ops.tensor.dense import Array, BareList, ShapeOnly, check_dense_shape
+from gradwire_ops.tensor.dense import Array, BareList, ShapeOnly, check_dense_shape, checked_shape
 
 INDEX_FIELDS = {"coo": ("indices",), "csr": ("crow_indices", "col_indices")}
 _DENSE_KEYS = ("dtype", "shape", "data", "data_base64", "layout")
@@ -152,6 +152,11 @@ def _sparse(syntax: Syntax, fields: dict[str, Raw], layout: str, reading: Readin
     except RefusalError as error:
         error.detail = f"{name}: {error.detail}"
         raise
+    no_entries = layout == "coo" and indices[0].shape[1:] == values.shape == (0,)
+    if no_entries and isinstance(values, np.ndarray):
+        # An empty list cannot show the dense axes that follow its 0.
+        dense_axes = checked_shape(shape)[len(indices[0]) :]
+        values = values.reshape(check_dense_shape((0, *dense_axes)))
     reserve_indices(indices, reading)
     return make_sparse(shape, indices, values)
 

@@ -128,7 +128,12 @@ class JsonSyntax(Syntax):
         return memoryview(data)
 
     def _decode(self, raw: Raw) -> Any:
-        return _decode_any(raw)
+        if len(raw) == 2 and _NEGATIVE_ZERO.match(memoryview(raw)):
+            return -0.0
+        try:
+            return _decode_any(raw)
+        except msgspec.ValidationError:
+            raise _beyond_range() from None
 
 
 JSON = JsonSyntax()
@@ -160,6 +165,12 @@ def _quote_non_finite(text: memoryview, reading: Reading) -> bytearray:
         mended += stretch
     mended += text[position:]
     return mended
+
+
+def _beyond_range() -> InvalidTensorError:
+    return InvalidTensorError(
+        'a number is beyond the range of float64; for infinity write "Infinity"'
+    )
 
 
 def _near(error: Exception, text: memoryview) -> str:
@@ -204,9 +215,7 @@ def _leaves(text: memoryview, size: int) -> Iterator[list[Any]]:
         try:
             leaves = _decode_any(b"[%s]" % flat)
         except msgspec.ValidationError:
-            raise InvalidTensorError(
-                'a number is beyond the range of float64; for infinity write "Infinity"'
-            ) from None
+            raise _beyond_range() from None
         except DECODE_ERRORS:
             raise ragged() from None
         seen += len(leaves)
