@@ -1,17 +1,20 @@
 """Sparse ops against the same computation on dense arrays."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gradwire_ops.backends.context import RunContext
 from gradwire_ops.errors import InvalidTensorError, ShapeMismatchError
 from gradwire_ops.tensor import sparse
 from gradwire_ops.tensor.dense import ShapeOnly
 from gradwire_ops.tensor.dtypes import ALL, BOOL, FLOAT32
 from gradwire_ops.tensor.sparse import Sparse
-from tests.ops.running import assert_equal, forward, on_both_engines, run
+from tests.ops.running import assert_equal, forward, on_both_engines, prepare, run
 from tests.ops.sparse_tensors import coo, csr, densified, entries_of, sparse_tensors, whole_numbers
 
 ENGINES = ["reference", pytest.param("fused", marks=pytest.mark.slow)]
@@ -214,3 +217,19 @@ def test_indices_are_checked_on_every_call(crow, columns, complaint):
 def test_a_negative_int32_index_is_refused_on_an_axis_longer_than_int32():
     with pytest.raises(InvalidTensorError, match="is -1"):
         forward("sum", {"x": coo((2**40,), [(-1,)], [1.0], "int32")})
+
+
+@pytest.mark.parametrize("shape", [(2**19, 3), (2**9, 2**10 - 1, 3), (2**18, 1, 3)])
+def test_empty_rows_take_no_memory_beyond_the_estimate(shape):
+    rows = [0, 2**14 - 1, 2**14, 2**14, np.prod(shape[:-1]) - 1]
+    entries = [(*np.unravel_index(row, shape[:-1]), 2) for row in rows]
+    job = prepare("sum", "forward", {"x": csr(shape, entries, np.ones(5))}, attrs={"axis": -1})
+    tracemalloc.start()
+    try:
+        out = job.run(RunContext())["out"]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak <= job.peak_bytes + 2**19
+    assert entries_of(out) == sorted({entry[:-1] for entry in entries})
+    assert_equal(out.values, [1.0, 1.0, 2.0, 1.0])

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 # The analyses that a pattern keeps take at most this many times the bytes of its indices.
 ANALYSIS_SHARE = 3
+_POINTERS_AT_ONCE = 2**14
 
 
 class Pattern(ABC):
@@ -130,13 +131,16 @@ class CsrPattern(Pattern):
     def coordinates(self, axis: int) -> Array:
         if axis == self.sparse_dim - 1:
             return self.col_indices
-        pointers = self._pointers_by_batch()
-        if axis == self.sparse_dim - 3:
-            return np.repeat(np.arange(len(pointers)), pointers[:, -1])
-        if not self.nnz:
-            return np.zeros(0, INT64)
-        rows = np.tile(np.arange(self.shape[-2]), len(pointers))
-        return np.repeat(rows, np.diff(pointers).ravel())
+        # In blocks, since plans allow for memory by the entry and most rows may be empty.
+        found, done = np.empty(self.nnz, INT64), 0
+        for start in range(0, len(self.crow_indices), _POINTERS_AT_ONCE):
+            counts = np.diff(self.crow_indices[start : start + _POINTERS_AT_ONCE + 1])
+            filled = np.flatnonzero(counts > 0)  # Between two batches the pointers fall to 0.
+            batches, rows = np.divmod(filled + start, self.shape[-2] + 1)
+            block = np.repeat(rows if axis == self.sparse_dim - 2 else batches, counts[filled])
+            found[done : done + len(block)] = block
+            done += len(block)
+        return found
 
     def copy(self) -> "CsrPattern":
         return CsrPattern(self.shape, self.crow_indices.copy(), self.col_indices.copy())
