@@ -52,6 +52,44 @@ def test_refusals_name_their_cause(target, mode, inputs, fields, refusal, words)
         run(target, mode, inputs, **fields)
 
 
+@pytest.mark.parametrize(
+    ("target", "inputs", "attrs", "field"),
+    [
+        ("add", {"x": 300, "y": np.int8([1])}, {}, "inputs.x"),
+        ("clip", {"x": np.uint8([1]), "min": 0, "max": 256}, {}, "inputs.max"),
+        ("pow", {"x": [2], "y": -1}, {}, "inputs.y"),
+        ("pad", {"x": np.int8([1])}, {"pad_width": 1, "value": 300}, "attrs.value"),
+        ("pad", {"x": [1]}, {"pad_width": [[1, 1], [1, 1]]}, "attrs.pad_width"),
+        ("take", {"x": [1.0], "indices": [1]}, {}, "inputs.indices"),
+        ("take", {"x": [], "indices": [0]}, {}, "inputs.indices"),
+        ("x[indices]", {"x": [1.0], "indices": [1]}, {}, "program"),
+        ("reshape", {"x": [1.0]}, {"shape": 2}, "attrs.shape"),
+        ("broadcast_to", {"x": [1, 2]}, {"shape": 3}, "attrs.shape"),
+        ("broadcast_to", {"x": [[1]]}, {"shape": 3}, "attrs.shape"),
+        ("transpose", {"x": [[1]]}, {"axes": 0}, "attrs.axes"),
+        ("squeeze", {"x": [1, 2]}, {"axis": 0}, "attrs.axis"),
+        ("roll", {"x": [[1]]}, {"shift": [1, 2, 3], "axis": [0, 1]}, "attrs.shift"),
+        ("astype", {"x": [1j]}, {"dtype": "float32"}, "attrs.dtype"),
+        ("einsum", {"x0": [1], "x1": [1]}, {"equation": "i,ij"}, "inputs.x1"),
+        ("einsum", {"x0": [1, 2], "x1": [1, 2, 3]}, {"equation": "i,i"}, "inputs.x1"),
+        ("matmul", {"x": [1.0], "y": coo((1, 1), [(0, 0)], [1.0])}, {}, "inputs.y"),
+        ("solve", {"x": [[0.0]], "y": [1.0]}, {}, "inputs.x"),
+        ("max", {"x": []}, {}, "inputs.x"),
+    ],
+)
+def test_refusals_name_the_field_at_fault(target, inputs, attrs, field):
+    with pytest.raises(errors.RefusalError) as caught:
+        forward(target, inputs, attrs=attrs)
+    assert caught.value.field == field
+
+
+@pytest.mark.parametrize("x", [np.zeros((2, 0)), coo((2, 0), [], np.zeros(0))])
+def test_the_mean_of_nothing_has_no_derivative(x):
+    """The first-order gradient has no elements, so its inner product with anything is 0."""
+    assert_equal(forward("mean", {"x": x}), np.nan)
+    assert_equal(run("mean", "double-grad", {"x": x, "grad_x_grad": x})["grad_out_grad"], 0.0)
+
+
 def test_outputs_come_in_the_order_asked_for():
     got = run("multiply", "grad", XY, outputs=["grad_y", "out"])
     assert [(name, value.tolist()) for name, value in got.items()] == [

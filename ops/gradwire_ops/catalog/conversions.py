@@ -19,7 +19,8 @@ family = Family("Conversions")
 def astype(x: Dense, dtype: DType) -> Node:
     if x.dtype in COMPLEXES and dtype not in (*COMPLEXES, BOOL):
         raise UnsupportedDtypeError(
-            f"{x.dtype} as {dtype} would lose the imaginary part: take real, imag or abs first"
+            f"{x.dtype} as {dtype} would lose the imaginary part: take real, imag or abs first",
+            "attrs.dtype",
         )
     if isinstance(x, Weak) and isinstance(x.literal, int) and dtype in INTEGERS:
         return coerce(x, dtype)

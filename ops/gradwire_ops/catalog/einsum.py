@@ -79,7 +79,9 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[tuple[str, ...]], 
     for at, (text, rank) in enumerate(zip(texts, ranks, strict=True)):
         terms.append(_labels(text, rank - len(text.replace("...", ""))))
         if len(terms[-1]) != rank:
-            raise ShapeMismatchError(f"the term {quoted(text)} does not suit x{at}, of rank {rank}")
+            raise ShapeMismatchError(
+                f"the term {quoted(text)} does not suit x{at}, of rank {rank}", f"inputs.x{at}"
+            )
     counts = Counter(label for term in terms for label in term)
     if not arrow:
         target = "..." + "".join(sorted(k for k, n in counts.items() if n == 1 and k.isalpha()))
@@ -100,10 +102,13 @@ def _extents(terms: Sequence[tuple[str, ...]], nodes: Sequence[Node]) -> dict[st
         own: dict[str, int] = {}
         for label, extent in zip(term, node.shape, strict=True):
             known = extents.get(label, 1)
-            if own.setdefault(label, extent) != extent or len({known, extent} - {1}) > 1:
+            repeated = own.setdefault(label, extent)
+            if repeated != extent or len({known, extent} - {1}) > 1:
+                other = known if repeated == extent else repeated
                 raise ShapeMismatchError(
                     f"subscript {label if label.isalpha() else '...'} has extent {extent} in "
-                    f"x{at}, of shape {list(node.shape)}, but {known} elsewhere"
+                    f"x{at}, of shape {list(node.shape)}, but {other} elsewhere",
+                    f"inputs.x{at}",
                 )
             extents[label] = known if extent == 1 else extent
     return extents

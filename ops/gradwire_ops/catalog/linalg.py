@@ -37,7 +37,8 @@ def _matmul(x: Value, y: Value) -> Node:
     dtype = common_dtype([x, y])
     if isinstance(y, SparseNode):
         raise UnsupportedDtypeError(
-            "only the left operand of matmul may be sparse: write x @ y as (y.T @ x.T).T"
+            "only the left operand of matmul may be sparse: write x @ y as (y.T @ x.T).T",
+            "inputs.y",
         )
     right = reshape(coerce(y, dtype), y.shape if len(y.shape) > 1 else (*y.shape, 1))
     if isinstance(x, SparseNode):
@@ -134,7 +135,7 @@ def _lapack(name: str, problem: str) -> Any:
         try:
             return getattr(np.linalg, name)(*arrays)
         except np.linalg.LinAlgError:
-            raise InvalidRequestError(f"{name}: the matrix is {problem}") from None
+            raise InvalidRequestError(f"{name}: the matrix is {problem}", "inputs.x") from None
 
     return evaluate
 

@@ -32,10 +32,14 @@ from gradwire_ops.tensor.dtypes import (
 
 @dataclass(frozen=True)
 class Weak:
-    """A number that takes the dtype of what it meets. `literal` is its value, if that is known."""
+    """A number that takes the dtype of what it meets. `literal` is its value, if that is known.
+
+    `field` is where a request gave that value, for the refusal of one that does not suit.
+    """
 
     node: Node
     literal: Any = None
+    field: str | None = None
 
     @property
     def graph(self) -> Graph:
@@ -54,13 +58,13 @@ Dense: TypeAlias = Node | Weak
 Value: TypeAlias = Node | Weak | SparseNode
 
 
-def literal(graph: Graph, number: complex) -> Dense:
+def literal(graph: Graph, number: complex, field: str | None = None) -> Dense:
     if isinstance(number, bool):
         return constant(graph, number, BOOL)
     if isinstance(number, complex):
         return Weak(constant(graph, number, COMPLEX128), number)
     whole = isinstance(number, int) and dtypes.fits(number, INT64)
-    return Weak(constant(graph, number, INT64 if whole else FLOAT64), number)
+    return Weak(constant(graph, number, INT64 if whole else FLOAT64), number, field)
 
 
 def common_dtype(values: Iterable[Value], floating: bool = False) -> DType:
@@ -90,7 +94,8 @@ def coerce(value: Dense, dtype: DType, rounds: bool = False) -> Node:
         lowest, highest = dtypes.extremes(dtype)
         raise UnsupportedDtypeError(
             f"the integer {quoted(value.literal)} does not fit {dtype} ({lowest} to {highest}); "
-            "convert the tensor to a wider dtype first"
+            "convert the tensor to a wider dtype first",
+            value.field,
         )
     return constant(value.graph, value.literal, dtype)
 

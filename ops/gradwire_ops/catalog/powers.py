@@ -42,7 +42,8 @@ def _pow(base: Dense, exponent: Dense) -> Node:
         x, y = cast(x, INT8), cast(y, INT8)
     if known is not None and known < 0:
         raise UnsupportedDtypeError(
-            f"{x.dtype} cannot be raised to the negative power {known}: write {float(known)}"
+            f"{x.dtype} cannot be raised to the negative power {known}: write {float(known)}",
+            "inputs.y",
         )
     if known is not None and known <= _LARGEST_UNROLLED:
         return _whole_power(x, int(known))

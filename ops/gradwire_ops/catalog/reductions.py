@@ -17,7 +17,7 @@ from gradwire_ops.catalog.families import (
 )
 from gradwire_ops.catalog.operands import Dense, Value, as_node, checked_axis, reduction_axes
 from gradwire_ops.errors import ShapeMismatchError
-from gradwire_ops.graph.arithmetic import equal, isnan, truth, where
+from gradwire_ops.graph.arithmetic import equal, isnan, stop_gradient, truth, where
 from gradwire_ops.graph.casts import cast
 from gradwire_ops.graph.joining import concat
 from gradwire_ops.graph.leaves import constant, quantity
@@ -48,8 +48,13 @@ _EMPTY_LANES = Sample({"x": (2, 0)}, {"axis": 1})
 
 
 def mean_over(x: Node, axes: Axes) -> Node:
-    total = sum_over(x, axes)
-    return total / quantity(total, prod(x.shape[axis] for axis in axes))
+    return _per_element(sum_over(x, axes), prod(x.shape[axis] for axis in axes))
+
+
+def _per_element(total: Node, count: float) -> Node:
+    """The mean of nothing is NaN whatever x is, so its derivatives are zeros."""
+    share = total / quantity(total, count)
+    return share if count else stop_gradient(share)
 
 
 def _accumulable(x: Node, dtype: DType | None) -> Node:
@@ -73,8 +78,7 @@ def _mean(x: Value, axis: Sequence[int] | None, keepdims: bool) -> Value:
     dtype, count = dtypes.inexact(x.dtype), float(prod(x.shape[axis] for axis in axes))
 
     def divided(total: Node) -> Node:
-        wide = cast(total, dtypes.widest(dtype))
-        return cast(wide / quantity(wide, count), dtype)
+        return cast(_per_element(cast(total, dtypes.widest(dtype)), count), dtype)
 
     total = sparse_sum(x.with_carrier(cast(x.carrier, dtype)), axes, keepdims)
     return divided(total) if isinstance(total, Node) else total.with_carrier(divided(total.carrier))
@@ -137,7 +141,8 @@ def _of_something(name: str, extremum: Extremum) -> Extremum:
         for axis in axes:
             if not x.shape[axis]:
                 raise ShapeMismatchError(
-                    f"{name} of no elements is undefined: axis {axis} of {list(x.shape)} is empty"
+                    f"{name} of no elements is undefined: axis {axis} of {list(x.shape)} is empty",
+                    "inputs.x",
                 )
         return extremum(x, axes)
 

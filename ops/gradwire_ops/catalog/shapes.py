@@ -75,7 +75,8 @@ def _reshape(x: Node, shape: Shape) -> Node:
     filled = tuple(x.size // max(known, 1) if extent == -1 else extent for extent in shape)
     if prod(filled) != x.size or (-1 in shape and not known):
         raise ShapeMismatchError(
-            f"cannot reshape {list(x.shape)}, which has {x.size} elements, to {list(shape)}"
+            f"cannot reshape {list(x.shape)}, which has {x.size} elements, to {list(shape)}",
+            "attrs.shape",
         )
     return reshape(x, filled)
 
@@ -84,18 +85,27 @@ def _transpose(x: Value, axes: Sequence[int] | None) -> Value:
     rank = len(x.shape)
     order = tuple(range(rank))[::-1] if axes is None else checked_axes(axes, rank, "axes")
     if len(order) != rank:
-        raise ShapeMismatchError(f"axes {list(order)} must name each axis of {list(x.shape)} once")
+        raise ShapeMismatchError(
+            f"axes {list(order)} must name each axis of {list(x.shape)} once", "attrs.axes"
+        )
     if not isinstance(x, SparseNode):
         return views.transpose(as_node(x), order)
     if x.pattern.sparse_dim != rank:
-        raise UnsupportedDtypeError("a sparse tensor with dense axes cannot be transposed")
+        raise UnsupportedDtypeError(
+            "a sparse tensor with dense axes cannot be transposed", "inputs.x"
+        )
     return x if order == tuple(range(rank)) else SparseNode(x.pattern.transposed(order), x.values)
 
 
 def _broadcast_to(x: Node, shape: Shape) -> Node:
     check_not_negative("shape", shape)
-    if views.broadcast_shapes(x.shape, shape) != shape:
-        raise ShapeMismatchError(f"cannot broadcast {list(x.shape)} to {list(shape)}")
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    if x.ndim > len(shape) or any(extent not in (1, wanted) for extent, wanted in pairs):
+        raise ShapeMismatchError(
+            f"cannot broadcast {list(x.shape)} to {list(shape)}: counted from the last axis, "
+            "each extent of x must be 1 or the one asked for",
+            "attrs.shape",
+        )
     return broadcast(x, shape)
 
 
@@ -104,7 +114,9 @@ def _squeeze(x: Node, axis: Sequence[int] | None) -> Node:
     axes = ones if axis is None else checked_axes(axis, x.ndim)
     for at in axes:
         if at not in ones:
-            raise ShapeMismatchError(f"cannot squeeze axis {at} of {list(x.shape)}: it is not 1")
+            raise ShapeMismatchError(
+                f"cannot squeeze axis {at} of {list(x.shape)}: it is not 1", "attrs.axis"
+            )
     return reshape(x, without(x.shape, axes))
 
 
@@ -122,7 +134,9 @@ def _roll(x: Node, shift: Sequence[int], axis: Sequence[int] | None) -> Node:
     if axis is None:
         return reshape(_roll(reshape(x, (x.size,)), [sum(shift)], [0]), x.shape)
     if len(shift) != len(axis) and 1 not in (len(shift), len(axis)):
-        raise InvalidRequestError(f"shift {list(shift)} and axis {list(axis)} differ in length")
+        raise InvalidRequestError(
+            f"shift {list(shift)} and axis {list(axis)} differ in length", "attrs.shift"
+        )
     for step in range(len(axis) if len(shift) == 1 else len(shift)):
         along = checked_axis(axis[step % len(axis)], x.ndim)
         cut = -shift[step % len(shift)] % max(x.shape[along], 1)
@@ -143,13 +157,15 @@ def _pad(x: Node, pad_width: Sequence[tuple[int, int]], value: float) -> Node:
     widths = list(pad_width) * (x.ndim if len(pad_width) == 1 else 1)
     if len(widths) != x.ndim:
         raise ShapeMismatchError(
-            f"pad_width has {len(widths)} pairs, but {list(x.shape)} has {x.ndim} axes"
+            f"pad_width has {len(widths)} pairs, but {list(x.shape)} has {x.ndim} axes",
+            "attrs.pad_width",
         )
     if x.dtype not in INEXACT and not float(value).is_integer():
         raise UnsupportedDtypeError(f"{x.dtype} cannot hold the value {value}", "attrs.value")
     before = [width[0] for width in widths]
     shape = tuple(extent + sum(width) for extent, width in zip(x.shape, widths, strict=True))
-    fill = coerce(literal(x.graph, value if x.dtype in INEXACT else int(value)), x.dtype)
+    number = value if x.dtype in INEXACT else int(value)
+    fill = coerce(literal(x.graph, number, "attrs.value"), x.dtype)
     padded = views.pad(x, before, shape)
     if is_constant(fill, 0):
         return padded

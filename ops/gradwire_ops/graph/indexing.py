@@ -13,6 +13,8 @@ from gradwire_ops.graph.primitive import Form, Linear, Primitive
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import BOOL, INT32, INT64, widest
 
+_INDICES = "inputs.indices"
+
 
 def gather(table: Node, ids: Node) -> Node:
     """Row `ids[i]` of `table` for each i, or zeros."""
@@ -36,7 +38,7 @@ def expand_runs(offsets: Node, length: int) -> Node:
 def checked_indices(indices: Node, extent: int, axis: int) -> Node:
     """A user's indices, counted from the start. Running it refuses one that is out of range."""
     if indices.size and not extent:
-        raise ShapeMismatchError(f"every index is out of range: axis {axis} has extent 0")
+        raise ShapeMismatchError(f"every index is out of range: axis {axis} has extent 0", _INDICES)
     return indices.graph.node(CHECK_INDICES, (indices,), (extent, axis), INT64, indices.shape)
 
 
@@ -67,7 +69,8 @@ def _evaluate_check(xp: Any, node: Node, indices: Any) -> Any:
     if lowest < -extent or highest >= extent:
         raise ShapeMismatchError(
             f"index {highest if highest >= extent else lowest} is out of range for axis {axis} "
-            f"of extent {extent}: it must be from {-extent} to {extent - 1}"
+            f"of extent {extent}: it must be from {-extent} to {extent - 1}",
+            _INDICES,
         )
     wide = xp.asarray(indices, INT64)
     return xp.where(wide < 0, wide + extent, wide) if lowest < 0 else wide

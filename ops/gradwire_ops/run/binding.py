@@ -32,7 +32,7 @@ class Binder:
 
     def input(self, sent: Sent, is_index: bool) -> Value:
         if sent.literal is not None and not is_index:
-            return literal(self.graph, sent.literal)
+            return literal(self.graph, sent.literal, f"inputs.{sent.name}")
         value = self._as_sent(sent)
         carrier = carrier_of(value)
         if sent.form != "typed" and is_index:
