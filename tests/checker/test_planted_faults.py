@@ -30,9 +30,10 @@ def with_verdict(document, verdict):
     return [finding for finding in document["findings"] if finding["verdict"] == verdict]
 
 
+@slow
 @pytest.mark.parametrize(
     "ops",
-    [("where", "subtract", "maximum", "less_", "sigmoid"), pytest.param(("sum",), marks=slow)],
+    [("where", "subtract", "maximum", "less_", "sigmoid"), ("sum",)],
 )
 def test_a_correct_library_is_accused_of_nothing(check, ops):
     status, document = check("", *ops)
@@ -41,6 +42,7 @@ def test_a_correct_library_is_accused_of_nothing(check, ops):
     assert document["counts"]["ok"] > 300
 
 
+@slow
 @pytest.mark.parametrize(
     ("fault", "op", "mode", "hint", "in_name"),
     [
@@ -49,11 +51,11 @@ def test_a_correct_library_is_accused_of_nothing(check, ops):
         ("keeps dtype", "less_", "forward", "wrong dtype", "x[] y[]"),
         ("tie rule changes", "maximum", "double-grad", "tie rule changes between modes", ""),
         ("tail collapses", "sigmoid", "grad", None, "tails"),
-        pytest.param("last row", "sum", "grad", "constant fill", "csr", marks=slow),
-        pytest.param("reads another entry", "sum", "grad", None, "partly stored", marks=slow),
-        pytest.param("int32 as int64", "sum", "grad", None, "coo int32", marks=slow),
-        pytest.param("crashes on empty", "sum", "grad", "crashed", "", marks=slow),
-        pytest.param("first axis only", "sum", "grad", None, "", marks=slow),
+        ("last row", "sum", "grad", "constant fill", "csr"),
+        ("reads another entry", "sum", "grad", None, "partly stored"),
+        ("int32 as int64", "sum", "grad", None, "coo int32"),
+        ("crashes on empty", "sum", "grad", "crashed", ""),
+        ("first axis only", "sum", "grad", None, ""),
     ],
 )
 def test_a_planted_fault_is_found(check, fault, op, mode, hint, in_name):
@@ -64,6 +66,7 @@ def test_a_planted_fault_is_found(check, fault, op, mode, hint, in_name):
     assert any(f["hint"] == hint and in_name in f["case"]["name"] for f in wrong), wrong
 
 
+@slow
 def test_one_other_tie_rule_is_a_convention(check):
     status, document = check("ties to x", "maximum")
     assert status == 0
@@ -84,6 +87,7 @@ def test_the_text_shows_one_element_and_keeps_the_verdicts_apart(command, monkey
     assert "chatter" not in ran.out
 
 
+@slow
 @pytest.mark.parametrize(
     ("body", "hint", "detail"),
     [
@@ -120,6 +124,7 @@ def test_a_kernel_that_hangs_is_ended(monkeypatch):
         assert list(adapter.run(cases["forward: x[]"]).outputs) == ["out"]
 
 
+@slow
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [

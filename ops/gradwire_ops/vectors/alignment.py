@@ -25,7 +25,7 @@ class Aligned(NamedTuple):
     bound: Array | None
     coordinates: Array | None = None
 
-    def index(self, flat: int) -> list[int]:
+    def locate(self, flat: int) -> list[int]:
         index = [int(i) for i in np.unravel_index(flat, self.want.shape)]
         if self.coordinates is None:
             return index

@@ -158,7 +158,7 @@ def _entry(found: Comparison | None, arrays: Aligned | None) -> Report:
     entry |= {field: getattr(found, field, None) for field in fields}
     entry |= dict.fromkeys(("worst_index", "got", "want", "hint"))
     if found is not None and arrays is not None and found.worst is not None:
-        entry["worst_index"] = arrays.index(found.worst)
+        entry["worst_index"] = arrays.locate(found.worst)
         entry["got"] = _element(arrays.got, found.worst)
         entry["want"] = _element(arrays.want, found.worst)
         entry["hint"] = _hint(found)

@@ -1,10 +1,12 @@
 """How close to the truth a correct kernel comes, in each float dtype."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 
 from gradwire_ops.tensor.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, component
+
+_finfo: Any = ml_dtypes.finfo
 
 
 class Precision(NamedTuple):
@@ -24,11 +26,11 @@ class Precision(NamedTuple):
 
 
 def _precision(dtype: DType, arithmetic: DType, function: float, rtol: float) -> Precision:
-    limits = ml_dtypes.finfo(dtype)
+    limits = _finfo(dtype)
     smallest = float(limits.smallest_normal)
     # Kernels may flush denormals to 0. Those of float16 are ordinary numbers in float32.
     floor = 2 * float(limits.smallest_subnormal) if dtype == FLOAT16 else 16 * smallest
-    sum_eps = float(ml_dtypes.finfo(arithmetic).eps)
+    sum_eps = float(_finfo(arithmetic).eps)
     return Precision(float(limits.eps), sum_eps, smallest, function, rtol, floor)
 
 

@@ -30,7 +30,8 @@ def sparse_scenes(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Sc
     for sample in _samples(op):
         drawn, shape = draw_inputs(op, sample, dtype, rng), sample.shapes[op.first_input]
         for label, pattern in _patterns(shape, rng):
-            inputs = {**drawn, op.first_input: _filled(pattern, dtype, rng)}
+            inputs = dict[str, Array | Sparse](drawn)
+            inputs[op.first_input] = _filled(pattern, dtype, rng)
             scene = Scene(label, inputs, sample.attrs, op.modes[:2])
             if label in ("coo", "csr"):
                 scene = replace(scene, modes=op.modes, subsets=True)
@@ -62,7 +63,7 @@ def _samples(op: Op) -> list[Sample]:
             for keepdims in (False, True)
         ]
     shapes = [(sample, sample.shapes[op.first_input]) for sample in op.samples]
-    return [sample for sample, shape in shapes if len(shape) > 1 and prod(shape)][:_MOST_SAMPLES]
+    return [sample for sample, shape in shapes if shape[1:] and all(shape)][:_MOST_SAMPLES]
 
 
 def _patterns(shape: Shape, rng: np.random.Generator) -> Iterator[tuple[str, Pattern]]:
