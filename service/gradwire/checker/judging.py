@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.checker.forms import from_adapter
 from gradwire.checker.process import AdapterProcess
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.run.runtime import Runtime
@@ -57,7 +58,7 @@ def judge(runtime: Runtime, adapter: AdapterProcess, case: Case) -> Outcome:
         detail = f"run did not return {', '.join(missing)}"
         return Outcome(case, Verdict.WRONG, WRONG_OUTPUTS, detail)
 
-    claimed = {name: answer.outputs[name] for name in case.outputs}
+    claimed = {name: from_adapter(answer.outputs[name]) for name in case.outputs}
     check = Check(runtime, case.call, claimed, Tolerance())
     report = check.run(RunContext())
     rules = frozenset(check.tie_rules(RunContext()) if case.convention else ())

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from gradwire.checker.forms import to_adapter
 from gradwire.checker.worker import Answer, Greeting, serve
 from gradwire_ops.tensor.dtypes import NAMES
 from gradwire_ops.vectors.cases import Case
@@ -39,8 +40,9 @@ class AdapterProcess:
     def run(self, case: Case) -> Answer:
         _, connection = self._running or self._start()
         attrs = {name: _plain(value) for name, value in case.op.checked_attrs(case.attrs).items()}
+        inputs = {name: to_adapter(tensor) for name, tensor in case.inputs.items()}
         try:
-            connection.send((case.op.name, case.mode, case.inputs, attrs))
+            connection.send((case.op.name, case.mode, inputs, attrs))
             if connection.poll(self._patience):
                 answer: Answer = connection.recv()
                 return answer

@@ -15,8 +15,6 @@ from typing import Any
 
 from gradwire.checker.adapters import SHIPPED
 from gradwire.checker.forms import from_adapter, to_adapter
-from gradwire_ops.tensor.dense import Array
-from gradwire_ops.tensor.sparse import Sparse
 
 _LONGEST_MESSAGE = 200
 
@@ -25,10 +23,11 @@ _LONGEST_MESSAGE = 200
 class Answer:
     """The kernel's outputs, unless it says why it is `unsupported` or it met an `error`.
 
+    The outputs are valid, and in an adapter's plain forms, which can cross between processes.
     `fatal` says that the error cost the process.
     """
 
-    outputs: dict[str, Array | Sparse] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
     unsupported: str | None = None
     error: str | None = None
     fatal: bool = False
@@ -76,10 +75,10 @@ def _answer(
     adapter: ModuleType, op: str, mode: str, inputs: Mapping[str, Any], attrs: dict[str, Any]
 ) -> Answer:
     try:
-        outputs = adapter.run(op, mode, {name: to_adapter(x) for name, x in inputs.items()}, attrs)
+        outputs = adapter.run(op, mode, inputs, attrs)
         if not isinstance(outputs, Mapping):
             return Answer(error=f"run returned {type(outputs).__name__}, not a dict of outputs")
-        return Answer({str(name): from_adapter(value) for name, value in outputs.items()})
+        return Answer({str(name): to_adapter(from_adapter(x)) for name, x in outputs.items()})
     except NotImplementedError as error:
         return Answer(unsupported=_shortened(str(error)))
     except Exception as error:
