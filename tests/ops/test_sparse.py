@@ -233,3 +233,30 @@ def test_empty_rows_take_no_memory_beyond_the_estimate(shape):
     assert peak <= job.peak_bytes + 2**19
     assert entries_of(out) == sorted({entry[:-1] for entry in entries})
     assert_equal(out.values, [1.0, 1.0, 2.0, 1.0])
+
+
+@on_both_engines
+@pytest.mark.parametrize(
+    ("x", "y_shape"),
+    [
+        (coo((3,), [(2,), (0,), (2,)], [1.0, 2.0, 3.0]), (3,)),
+        (coo((3,), [(2,), (0,)], [1.0, 2.0]), (2, 3, 4)),
+        (coo((2,), [(), ()], [[1.0, 2.0], [3.0, 4.0]], sparse_dim=0), (2, 3)),
+        (csr((2, 3), [(0, 2), (1, 0), (1, 1)], [1.0, 2.0, 3.0]), (4, 2, 3, 5)),
+        (csr((2, 2, 3), [(0, 0, 2), (1, 1, 0)], [1.0, 2.0]), (1, 3, 2)),
+    ],
+)
+def test_sparse_products_take_vectors_and_dense_batches(engine, x, y_shape):
+    """The product is linear in each side, so each gradient is that of a basis element."""
+    y = whole_numbers(y_shape, 0)
+    want = np.asarray(densified(x) @ y)
+    inputs = {"x": x, "y": y, "grad_out": whole_numbers(want.shape, 1)}
+    got = run("matmul", "grad", inputs, outputs=["out", "grad_x", "grad_y"], engine=engine)
+
+    def slopes(shape, product):
+        basis = np.eye(np.prod(shape)).reshape(-1, *shape)
+        return np.reshape([np.sum(product(one) * inputs["grad_out"]) for one in basis], shape)
+
+    assert_equal(got["out"], want)
+    assert_equal(got["grad_x"].values, picked(slopes(x.shape, lambda one: one @ y), x))
+    assert_equal(got["grad_y"], slopes(y_shape, lambda one: densified(x) @ one))

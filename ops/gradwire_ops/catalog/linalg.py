@@ -1,5 +1,6 @@
 """Matrix products, linear systems and Cholesky factors."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gradwire_ops.graph.views import (
     broadcast,
     broadcast_shapes,
     matrix_transpose,
+    move_axis,
     positions,
     reshape,
 )
@@ -51,12 +53,33 @@ def _matmul(x: Value, y: Value) -> Node:
 
 
 def _sparse_matmul(x: SparseNode, y: Node) -> Node:
-    pattern, batch, columns = x.pattern, x.shape[:-2], y.shape[-1]
-    if x.ndim < 2 or y.shape[:-2] not in ((), batch) or pattern.sparse_dim < x.ndim - 1:
-        raise ShapeMismatchError(
-            f"cannot multiply sparse {list(x.shape)} by {list(y.shape)}: the sparse operand must "
-            "be a matrix or a batch of them, and the dense one have that batch or none"
+    """A sparse vector is one row."""
+    dense_axes, batch = x.ndim - x.pattern.sparse_dim, x.shape[:-2]
+    if dense_axes > 1:
+        raise UnsupportedDtypeError(
+            f"matmul takes a sparse operand with at most one dense axis, not {dense_axes}: "
+            "use to_dense first",
+            "inputs.x",
         )
+    if y.ndim == 2:
+        return _sparse_product(x, y)
+    if not batch:
+        # The matrices of y, side by side, are one matrix.
+        side_by_side = move_axis(y, y.ndim - 2, 0)
+        others = side_by_side.shape[1:]
+        product = _sparse_product(x, reshape(side_by_side, (x.shape[-1], prod(others))))
+        return move_axis(reshape(product, (product.shape[0], *others)), 0, y.ndim - 2)
+    if broadcast_shapes(batch, y.shape[:-2]) != batch:
+        raise ShapeMismatchError(
+            f"the sparse batch, of shape {list(x.shape)}, would have to be broadcast to meet "
+            f"{list(y.shape)}; only a dense batch can be"
+        )
+    return _sparse_product(x, broadcast(y, (*batch, *y.shape[-2:])))
+
+
+def _sparse_product(x: SparseNode, y: Node) -> Node:
+    """`y` has the batch of `x`, or none."""
+    pattern, columns = x.pattern, y.shape[-1]
     row_axes = tuple(range(x.ndim - 1))
     batch_axes = row_axes[: y.ndim - 2]
     if pattern.sparse_dim == x.ndim:
@@ -72,7 +95,7 @@ def _sparse_matmul(x: SparseNode, y: Node) -> Node:
         rows = reshape(x.values, (pattern.capacity, 1, x.shape[-1]))
         terms = reshape(matmul(rows, y), (pattern.capacity, columns))
     product = scatter_sum(terms, pattern.keys(row_axes), pattern.extent(row_axes))
-    return reshape(product, (*x.shape[:-1], columns))
+    return reshape(product, (*(x.shape[:-1] or (1,)), columns))
 
 
 def _check_square(name: str, shape: Shape) -> None:
