@@ -26,6 +26,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def drive(settings: Settings, options: RayOptions) -> None:
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
     with closing(Journal(settings.log_level)) as journal:
         with suppress(KeyboardInterrupt), ExitStack() as stack:
             stack.enter_context(_connected(options.address))
@@ -58,7 +59,7 @@ def _connected(address: str | None) -> Iterator[None]:
                 )
         else:
             ray.init(address, logging_level=logging.WARNING)
-    except (ConnectionError, RuntimeError, ValueError, RayError) as error:
+    except Exception as error:  # Ray raises that very class when a node does not start.
         raise SettingsError(f"cannot start or join a Ray cluster: {error}") from None
     try:
         yield

@@ -15,8 +15,15 @@ from gradwire.server.settings import Settings, SettingsError
 from gradwire_ops.errors import RefusalError, quoted
 
 _CONNECT_SECONDS = 10
-# Without these, Ray prefixes the replicas' JSON lines, and drops those that look alike.
-_PLAIN_LOGS = {"RAY_DEDUP_LOGS": "0", "RAY_DISABLE_WORKER_LOG_PREFIX": "1"}
+RAY_DEFAULTS = {
+    # Or Ray would prefix the replicas' JSON lines, and drop those that look alike.
+    "RAY_DISABLE_WORKER_LOG_PREFIX": "1",
+    "RAY_DEDUP_LOGS": "0",
+    # Serve gives up on a proxy after three of these. On a busy machine, 5 s each is too little.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "20",
+    # Ray runs its workers at niceness 15, where any other busy process starves the replicas.
+    "RAY_worker_niceness": "0",
+}
 
 
 def launch(settings: Settings, options: RayOptions) -> None:
@@ -34,7 +41,7 @@ def launch(settings: Settings, options: RayOptions) -> None:
         raise SettingsError('--ray needs Ray; in the project\'s folder, run: pip install ".[ray]"')
     if options.address is None:
         confine_environment()
-    for name, value in _PLAIN_LOGS.items():
+    for name, value in RAY_DEFAULTS.items():
         os.environ.setdefault(name, value)
 
     from gradwire.cluster.driver import drive

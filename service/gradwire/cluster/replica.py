@@ -1,6 +1,7 @@
 """One replica: the plain server's application, hosted by Ray Serve instead of uvicorn."""
 
 import gc
+import os
 import sys
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -32,7 +33,9 @@ class Replica:
         app = _without_request_id(create_app(service))
         sys.setswitchinterval(SWITCH_SECONDS)
         gc.freeze()
-        service.announce("replica", {"message": f"Replica {INSTANCE} has started"})
+        service.announce(
+            "replica", {"message": f"Replica {INSTANCE} has started", "pid": os.getpid()}
+        )
         return app
 
     async def check_health(self) -> None:
