@@ -105,7 +105,7 @@ class _Paddle:
             return (
                 tensor.numpy().view(BFLOAT16) if tensor.dtype == paddle.bfloat16 else tensor.numpy()
             )
-        arrays = {name: self.array(part) for name, part in parts.items()}
+        arrays = {name: np.atleast_1d(self.array(part)) for name, part in parts.items()}
         return {"layout": "coo" if "indices" in parts else "csr", "shape": tensor.shape, **arrays}
 
     def pull(self, function: Function, at: Sequence[Any], seeds: Sequence[Any]) -> Sequence[Any]:
@@ -145,6 +145,8 @@ def _sparse_sum(mode: str, inputs: Tensors, axis: Sequence[int] | None, keepdims
         return {"out": framework.array(out.to_dense()).reshape(shape)}
 
     own = framework.array(out)
+    if own["layout"] == "coo" and own["indices"].ndim != 2:
+        raise NotImplementedError("no grad_out can be built like the full sum of a hybrid tensor")
     seed = inputs.get("grad_out", own | {"values": np.ones_like(own["values"])})
     if not isinstance(seed, dict) and seed.size == own["values"].size == 1:
         seed = own | {"values": seed.reshape(own["values"].shape)}
