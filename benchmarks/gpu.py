@@ -8,14 +8,17 @@ import argparse
 import statistics
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from time import perf_counter
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import cupy
 import numpy as np
 
 from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.cuda.cupy_driver import CupyDriver
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Runtime
@@ -81,6 +84,28 @@ def seconds(run: Callable[[], object], repeats: int = 25) -> float:
     return statistics.median(times[3:])
 
 
+def kernel_seconds(run: Callable[[], object]) -> float:
+    """By the GPU's own clock, from before the first launch to after the last."""
+    launch, events, times = CupyDriver.launch, [], []
+
+    def recorded() -> Any:
+        event = cupy.cuda.Event()
+        event.record()
+        return event
+
+    def timed(*arguments: Any) -> None:
+        events.append(recorded())
+        launch(*arguments)
+        events.append(recorded())
+
+    with patch.object(CupyDriver, "launch", timed):
+        for _ in range(25):
+            events.clear()
+            run()
+            times.append(cupy.cuda.get_elapsed_time(events[0], events[-1]) / 1e3)
+    return float(statistics.median(times))
+
+
 def copy_bandwidth() -> float:
     """Bytes read and written a second, in a copy so long that starting it does not count."""
     source = cupy.random.random(2**28, np.float32)
@@ -125,17 +150,35 @@ def measure(runtime: Runtime, work: Work, size: int, ceiling: float, compiled: b
             if not error < 1e-3:
                 sys.exit(f"{work.name}: Gradwire and {name} differ by {error}")
     time = seconds(ours)
-    share = sum(tensor.nbytes for tensor in (*arrays, *outputs)) / time / ceiling
-    met = share >= TARGET or not work.has_target
-    cells = [f"{1e3 * seconds(peers[name]):.3f}" if name in peers else "" for name in PEERS]
-    cells = [
-        work.name,
-        f"{1e3 * time:.3f}",
-        f"{share:.0%}{'' if met else ', below target'}",
-        *cells,
-    ]
+    floor = sum(tensor.nbytes for tensor in (*arrays, *outputs)) / ceiling
+    met = floor / time >= TARGET or not work.has_target
+    cells = [work.name, f"{1e3 * time:.3f}", f"{floor / time:.0%}"]
+    cells.append(f"{floor / kernel_seconds(ours):.0%}")
+    cells += [f"{1e3 * seconds(peers[name]):.3f}" if name in peers else "" for name in PEERS]
     print(f"| {' | '.join(cells)} |", flush=True)
     return met
+
+
+def print_round_trips(runtime: Runtime) -> None:
+    """From host memory to host memory, on both devices: what `auto` has to weigh."""
+    rng = np.random.default_rng(0)
+    x, ids = rng.standard_normal((COLUMNS, COLUMNS), np.float32), rng.integers(COLUMNS, size=2**22)
+    trips = {
+        "maximum(x, y)": {"x": x, "y": x[::-1].copy()},
+        "softmax(x)": {"x": x},
+        "cumsum(x, axis=1)": {"x": x},
+        "index_add(x, i, v)": {"x": x[0], "i": ids, "v": x.ravel()[: len(ids)]},
+        "sum(exp(-(x[:, None] - x) ** 2))": {"x": x[:4].ravel()},
+        "x @ x": {"x": x},
+    }
+    print("\n| Host to host, ms | GPU | CPU | `auto` takes |\n|---|--:|--:|---|")
+    for program, inputs in trips.items():
+        on_gpu, on_cpu, chosen = (
+            runtime.prepare(Call(parse_program(program), "forward", inputs, device=device))
+            for device in ("gpu", "cpu", "auto")
+        )
+        times = (seconds(partial(job.run, RunContext()), 7) for job in (on_gpu, on_cpu))
+        print(f"| `{program}` | {' | '.join(f'{1e3 * t:.1f}' for t in times)} | {chosen.device} |")
 
 
 def main() -> None:
@@ -144,18 +187,20 @@ def main() -> None:
         "--powers",
         type=int,
         nargs="+",
-        default=[24, 27],
+        default=[24, 28],
         help="sizes; the last must meet the target",
     )
     parser.add_argument("--quick", action="store_true", help="no torch.compile")
     options = parser.parse_args()
-    runtime, ceiling = Runtime(require_gpu=True), copy_bandwidth()
+    runtime, ceiling = Runtime(own_blas=True, require_gpu=True), copy_bandwidth()
     print(f"{runtime.devices[1].description}; a device copy moves {ceiling / 1e9:,.0f} GB/s")
     met = []
     for power in options.powers:
-        print(f"\n| 2^{power} float32, ms | Gradwire | of copy bandwidth | {' | '.join(PEERS)} |")
-        print("|---" + "|--:" * (2 + len(PEERS)) + "|")
+        headings = ["Gradwire", "Bandwidth", "Kernels alone", *PEERS]
+        print(f"\n| 2^{power} float32, ms | {' | '.join(headings)} |")
+        print("|---" + "|--:" * len(headings) + "|")
         met = [measure(runtime, work, 2**power, ceiling, not options.quick) for work in WORKS]
+    print_round_trips(runtime)
     if not all(met):
         sys.exit(f"below the target, {TARGET:.0%} of copy bandwidth")
 

@@ -1,12 +1,9 @@
 """The devices of this machine, their engines, and which of them a call gets."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
-
-import numpy as np
 
 from gradwire_ops.backends.cpu.engine import CpuEngine
 from gradwire_ops.backends.cpu.workers import Workers
@@ -22,7 +19,6 @@ from gradwire_ops.errors import DeviceUnavailableError, InvalidRequestError, quo
 from gradwire_ops.run.call import ENGINES, Call
 from gradwire_ops.run.workload import Workload
 from gradwire_ops.tensor.dense import Array, DeviceArray
-from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import device_of, spec_of
 
 _DEVICE = re.compile(r"auto|cpu|gpu(?::([0-9]{1,4}))?")
@@ -148,13 +144,15 @@ class Devices:
         """The device that holds the most bytes of stored inputs. The CPU loses a tie."""
         if not self.has_gpus and not call.stored:
             return None
-        held: Counter[str] = Counter()
-        for name, tensor in sorted(call.inputs.items()):
+        held: dict[str, list[Any]] = {}
+        for name, tensor in call.inputs.items():
             device = device_of(tensor)
-            counts = device != "cpu" or (name in call.stored and not on_gpu)
-            if counts and isinstance(tensor, np.ndarray | Sparse | DeviceArray):
-                held[device] += spec_of(tensor).nbytes
-        return max(held, key=lambda device: (held[device], device != "cpu"), default=None)
+            if device != "cpu" or (name in call.stored and not on_gpu):
+                held.setdefault(device, []).append(tensor)
+        if len(held) < 2:
+            return next(iter(held), None)
+        in_order = sorted(held, key=lambda device: (device == "cpu", device))
+        return max(in_order, key=lambda device: sum(spec_of(x).nbytes for x in held[device]))
 
     def _cheapest(self, workload: Workload) -> str:
         return "gpu:0" if workload.repays_gpu(self._workers.count) and self.gpus else "cpu"

@@ -96,6 +96,13 @@ class Library:
         assert_agrees_with_cpu(runtime, call_of(program, "forward", inputs, engine=engine))
 
     @on_both_engines
+    def test_complex_roots_of_denormals_keep_their_digits_and_sides(self, runtime, engine):
+        tiny = 2.0**-1060
+        z = np.array([complex(3 * tiny, 4 * tiny), complex(-4 * tiny, -0.0), 3 + 4j, 0])
+        want = np.array([(2 + 1j) * 2.0**-530, -2j * 2.0**-530, 2 + 1j, 0])
+        np.testing.assert_allclose(forward(runtime, "sqrt", {"x": z}, engine=engine), want, 1e-15)
+
+    @on_both_engines
     def test_refusals_in_mid_run_name_their_place(self, runtime, engine):
         inputs = {"x": np.ones((2, 2)), "i": np.array([0, 1])}
         with pytest.raises(ShapeMismatchError, match=r"line 1.*index 2 is out of range"):

@@ -34,6 +34,13 @@ class Service:
             assert [t["device"] for t in http.get("/v1/tensors").json()["tensors"]] == ["gpu:0"]
             stored = http.get("/v1/tensors/w", headers={"accept": "application/json"})
             assert stored.json()["data"] == [8, 16]
+
+            checked = evaluate(inputs={"w": {"ref": "w"}}, expect={"grad_w": {"ref": "w"}})
+            assert checked["report"]["outputs"]["grad_w"]["max_abs_error"] == 16
+            in_place = {"inputs": {"x": {"ref": "w"}, "y": 9}}
+            assert http.post("/v1/ops/less_/forward", json=in_place).status_code == 200
+            stored = http.get("/v1/tensors/w", headers={"accept": "application/json"})
+            assert stored.json()["data"] == [True, False]
         assert "no_gpu" not in server.events("start")[0]
         assert not server.events("fault")
 

@@ -2,17 +2,20 @@
 
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 from gradwire_ops.backends.cuda import scans, segments
 from gradwire_ops.backends.cuda.buffers import Buffers
 from gradwire_ops.backends.cuda.driver import Matrices, Memory, Product
 from gradwire_ops.backends.reference import evaluate
 from gradwire_ops.errors import OverBudgetError
+from gradwire_ops.graph.arithmetic import SQRT
 from gradwire_ops.graph.indexing import EXPAND_RUNS, SCATTER_SUM, SEGMENT_SUM
 from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.reductions import CUMSUM
 from gradwire_ops.plan.kernel import LibraryCall
 from gradwire_ops.plan.strided import View, row_major
+from gradwire_ops.tensor.dtypes import COMPLEX128
 
 # cuBLAS counts in 32 bits.
 _LARGEST_EXTENT = 2**31 - 1
@@ -32,7 +35,19 @@ def call_on_device(call: LibraryCall, buffers: Buffers) -> Memory:
         return segments.sum_runs(session, node, buffers.start(operands[0]), runs)
     if node.op is SCATTER_SUM:
         return _scatter(call, buffers)
+    if node.op is SQRT and node.dtype == COMPLEX128:
+        return buffers.adopt(_complex_root(session.driver.xp, buffers.array(operands[0])))
     return buffers.adopt(evaluate(session.driver.xp, node, *map(buffers.array, operands)))
+
+
+def _complex_root(xp: Any, z: Any) -> Any:
+    """CuPy's loses digits for denormals, so those are scaled up first, exactly and by parts."""
+    scale = xp.where(xp.abs(z) < 2.0**-1000, 2.0**54, 1.0)
+    root = z.copy()
+    root.real, root.imag = z.real * scale * scale, z.imag * scale * scale
+    xp.sqrt(root, out=root)
+    root.real, root.imag = root.real / scale, root.imag / scale
+    return root
 
 
 def _scatter(call: LibraryCall, buffers: Buffers) -> Memory:

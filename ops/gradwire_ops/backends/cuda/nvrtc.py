@@ -5,29 +5,43 @@ CuPy's own route to NVRTC always asks for denormals to be flushed, so this calls
 
 from functools import cache
 from importlib.resources import files
+from threading import Lock
 
 from gradwire_ops.backends.cuda.driver import THREADS
 
 _OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false", f"-DTHREADS={THREADS}")
+_STARTING = Lock()
 
 
 def architectures() -> tuple[int, ...]:
-    from cupy.cuda import nvrtc
-
-    return tuple(nvrtc.getSupportedArchs())
+    with _STARTING:
+        return _start()
 
 
 def compile_for(source: str, architecture: int) -> bytes:
     """A cubin. For a GPU that this NVRTC does not know it is PTX, which the driver finishes."""
+    known = max(number for number in architectures() if number <= architecture)
+    return _compile(source, f"sm_{known}" if known == architecture else f"compute_{known}")
+
+
+@cache
+def _start() -> tuple[int, ...]:
+    """NVRTC loads a second library on its first compile, which fails if two threads race to it."""
     from cupy.cuda import nvrtc
 
-    known = max(number for number in architectures() if number <= architecture)
-    target = f"sm_{known}" if known == architecture else f"compute_{known}"
+    known = tuple(nvrtc.getSupportedArchs())
+    _compile("", f"compute_{known[0]}")
+    return known
+
+
+def _compile(source: str, target: str) -> bytes:
+    from cupy.cuda import nvrtc
+
     headers = _headers()
     program = nvrtc.createProgram(source, "kernel.cu", list(headers.values()), list(headers))
     try:
         nvrtc.compileProgram(program, (*_OPTIONS, f"--gpu-architecture={target}"))
-        return bytes((nvrtc.getCUBIN if known == architecture else nvrtc.getPTX)(program))
+        return bytes((nvrtc.getCUBIN if target.startswith("sm_") else nvrtc.getPTX)(program))
     except nvrtc.NVRTCError as error:
         raise RuntimeError(f"NVRTC refused a kernel: {nvrtc.getProgramLog(program)}") from error
     finally:
