@@ -98,10 +98,11 @@ def test_stored_indices_are_uploaded_once_and_freed_with_their_tensor(start_runt
 
 
 def test_cached_indices_give_way_to_a_request(start_runtime):
-    runtime = start_runtime(max_gpu_memory=4 * MIB)
+    runtime = start_runtime(max_gpu_memory=5 * MIB)
     stored = runtime.keep(random_sparse("coo", nnz=MIB // 16), "gpu")
     forward(runtime, "x @ w", {"x": stored, "w": np.ones(30)})
-    assert_equal(forward(runtime, "-x", {"x": mebibytes(1.5)}), -mebibytes(1.5))
+    assert runtime._devices.gpus["gpu:0"].pool.used_bytes > MIB
+    assert_equal(forward(runtime, "-x", {"x": mebibytes(2)}), -mebibytes(2))
 
 
 def test_a_requests_own_stored_inputs_count_against_it(start_runtime):

@@ -1,6 +1,8 @@
 """What the catalogue generates is CUDA that NVRTC compiles, with the instructions we meant."""
 
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
@@ -52,6 +54,15 @@ def test_the_catalogue_compiles(family, monkeypatch):
     monkeypatch.setattr(nvrtc, "_OPTIONS", (*nvrtc._OPTIONS, "--Ofast-compile=max"))
     ops = (op for op in DISTINCT_OPS if op.family == family)
     assert_compile(kernels_of(call for op in ops for call in catalogue_calls(op)))
+
+
+def test_threads_may_race_to_the_first_compile():
+    script = (
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "from gradwire_ops.backends.cuda.nvrtc import compile_for\n"
+        "list(ThreadPoolExecutor(2).map(compile_for, ['#include <loops.cuh>'] * 4, [80] * 4))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
 def test_contiguous_tensors_move_sixteen_bytes_at_a_time():
