@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 
+from ray.exceptions import RayError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gradwire.cluster.layout import Layout, RayOptions, share_of_node
@@ -30,7 +31,7 @@ class Replica:
     def __serve_build_asgi_app__(self) -> ASGIApp:
         service = self._service
         service.warm_up()
-        app = _without_request_id(create_app(service))
+        app = _behind_proxy(create_app(service))
         sys.setswitchinterval(SWITCH_SECONDS)
         gc.freeze()
         service.announce(
@@ -55,15 +56,22 @@ class Replica:
         return self._service.runtime.keep(tensor, device)
 
 
-def _without_request_id(app: ASGIApp) -> ASGIApp:
-    """Ray's proxy adds X-Request-ID to every reply, so ours would be there twice."""
+def _behind_proxy(app: ASGIApp) -> ASGIApp:
+    """Evens out the two ways in which Ray's proxy differs from a plain ASGI host."""
 
     async def hosted(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_without(message: Message) -> None:
+        async def receive_from_proxy() -> Message:
+            try:
+                return await receive()
+            except RayError:  # The proxy has cancelled the request, or died.
+                return {"type": "http.disconnect"}
+
+        async def send_to_proxy(message: Message) -> None:
             if message["type"] == "http.response.start":
+                # The proxy adds this header to every reply, so ours would be a second one.
                 message["headers"] = [h for h in message["headers"] if h[0] != b"x-request-id"]
             await send(message)
 
-        await app(scope, receive, send_without)
+        await app(scope, receive_from_proxy, send_to_proxy)
 
     return hosted
