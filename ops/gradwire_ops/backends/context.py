@@ -35,7 +35,7 @@ class StopFlag:
             raise StoppedError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RunContext:
     """`allocate(n)` gives n uninitialised `uint8`, aligned to 64 bytes.
 

@@ -1,6 +1,7 @@
 """The reference engine: the graph, op by op, on NumPy. It is the fallback and the yardstick."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from gradwire_ops.backends.context import RunContext
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.graph.leaves import CONSTANT, INPUT, QUANTITY
 from gradwire_ops.graph.node import Node, ancestors
-from gradwire_ops.graph.primitive import Form
+from gradwire_ops.graph.primitive import Elementwise, Form
 from gradwire_ops.graph.views import PAD, TRANSPOSE
 from gradwire_ops.plan.lifetimes import Lifetimes, Usage, library_scratch, lifetimes
 from gradwire_ops.plan.lower import lower
@@ -38,7 +39,7 @@ class ReferenceExecutable:
         }
         steps = [node for node in order if node.op is not INPUT and node not in self._constants]
         releases, self.peak_bytes = op_by_op_lifetimes(steps, outputs)
-        self._steps = list(zip(steps, releases, strict=True))
+        self._steps = list(zip(steps, map(_function, steps), releases, strict=True))
 
     def run(
         self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
@@ -46,15 +47,23 @@ class ReferenceExecutable:
         values = {**self._constants, **inputs}
         value_of, stop = values.__getitem__, context.stop
         with np.errstate(all="ignore"):
-            for node, released in self._steps:
+            for node, function, released in self._steps:
                 stop.check()
-                values[node] = evaluate(np, node, *map(value_of, node.inputs))
+                values[node] = function(*map(value_of, node.inputs))
                 for finished in released:
                     del values[finished]
         return [
             values[node] if node.dtype == OPAQUE else np.asarray(values[node], order="C")
             for node in self._outputs
         ]
+
+
+def _function(node: Node) -> Callable[..., Any]:
+    """NumPy's own where that will do: on small tensors a wrapper costs as much as the work."""
+    if isinstance(node.op, Elementwise) and node.op.ufunc is not None:
+        ufunc: Callable[..., Any] = getattr(np, node.op.ufunc)
+        return ufunc
+    return partial(evaluate, np, node)
 
 
 def evaluate(xp: Any, node: Node, *operands: Any) -> Any:

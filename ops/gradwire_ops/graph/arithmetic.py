@@ -23,7 +23,7 @@ def instruction(
     def evaluate(xp: Any, node: Node, *arrays: Any) -> Any:
         return getattr(xp, ufunc)(*arrays)
 
-    return Elementwise(name, evaluate=evaluate, rules=rules, cost=cost, from_libm=libm)
+    return Elementwise(name, evaluate=evaluate, rules=rules, cost=cost, from_libm=libm, ufunc=ufunc)
 
 
 def formula(name: str, compute: Callable[..., Node], *rules: Rule | None) -> Elementwise:

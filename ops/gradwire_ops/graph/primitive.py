@@ -75,7 +75,8 @@ class Elementwise(Primitive):
     """One rule per input scales or selects a derivative, in either direction.
 
     Only an op that changes dtype or conjugates needs `transposes` of its own.
-    `cost` is roughly how many additions it is worth.
+    `cost` is roughly how many additions it is worth. `ufunc`, if given, names the NumPy function
+    that `evaluate` merely calls.
     """
 
     form: Form = Form.ELEMENTWISE
@@ -83,6 +84,7 @@ class Elementwise(Primitive):
     transposes: tuple[Rule | None, ...] = ()
     cost: int = 1
     from_libm: bool = False
+    ufunc: str | None = None
 
     def push_one(self, node: Node, tangent: Flow, position: int) -> Flow | None:
         return _follow(self.rules, node, tangent, position)

@@ -10,7 +10,7 @@ from gradwire_ops.tensor.values import Input
 ENGINES = ("auto", "fused", "reference")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Not frozen, which would triple the time that it takes to make one.
 class Call:
     """The fields mean what they do in a request; `Runtime.prepare` checks all of them.
 

@@ -1,7 +1,7 @@
 """A call that has been checked and planned, and can now be run."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,23 @@ from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.interface import Executable
 from gradwire_ops.graph.node import Node
 from gradwire_ops.run.call import Call
-from gradwire_ops.run.checks import needed_values
+from gradwire_ops.run.checks import Check, needed_values
 from gradwire_ops.tensor.dense import DeviceArray
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, Tensor, TensorSpec
+
+
+class Prepared(NamedTuple):
+    """All of a job that does not depend on the call's data. A dry run has no executable."""
+
+    outputs: dict[str, TensorSpec]
+    checks: tuple[Check, ...]
+    device: str
+    engine: str
+    work: int
+    origin: str
+    is_trivial: bool
+    executable: Executable | None
 
 
 class Job:
@@ -20,32 +33,26 @@ class Job:
 
     `work` is a rough count of the operations that it may take, compiling included.
     `origin` is the place in a program that makes the largest tensor, if there is one.
-    A dry run has no executable, and cannot be run.
     """
 
-    def __init__(
-        self,
-        call: Call,
-        outputs: dict[str, TensorSpec],
-        device: str,
-        engine: str,
-        work: int,
-        origin: str,
-        executable: Executable | None,
-    ) -> None:
-        self.outputs, self.device, self.engine, self.work = outputs, device, engine, work
-        self.origin, self.peak_bytes = origin, 0
+    def __init__(self, call: Call, prepared: Prepared) -> None:
+        for check in prepared.checks:
+            check.verify(call.inputs)
+        self.outputs, self.device, self.engine = prepared.outputs, prepared.device, prepared.engine
+        self.work, self.origin, self.peak_bytes = prepared.work, prepared.origin, 0
         self._keep = call.keep
-        self._executable = executable
+        self._executable = prepared.executable
         self._inputs: dict[Node, Any] = {}
         self._to_copy: list[Node] = []
-        if executable is not None:
-            self._bind(call.inputs, executable)
+        if prepared.executable is not None:
+            self._bind(call.inputs, prepared.executable)
 
     def run(self, context: RunContext) -> dict[str, Tensor]:
         """Outputs are contiguous, and may share memory with inputs or with one another."""
         assert self._executable is not None
-        inputs = self._inputs | {node: _copy(self._inputs[node], context) for node in self._to_copy}
+        inputs = self._inputs.copy()
+        for node in self._to_copy:
+            inputs[node] = _copy(inputs[node], context)
         values = iter(self._executable.run(inputs, context, self._resident() if self._keep else ()))
         outputs: dict[str, Tensor] = {}
         for name, spec in self.outputs.items():
@@ -57,23 +64,22 @@ class Job:
         return outputs
 
     def _bind(self, inputs: Mapping[str, Input], executable: Executable) -> None:
+        self.peak_bytes = executable.peak_bytes
         for node in executable.inputs:
             name, part = node.attrs
-            tensor = inputs[name]
-            if isinstance(tensor, Sparse) and part == "pattern":
-                self._inputs[node] = tensor.pattern
-                continue
-            values = self._inputs[node] = needed_values(name, tensor)
-            if isinstance(values, DeviceArray):
-                usable = values.device == self.device
+            value: Any = inputs[name]
+            if type(value) is not np.ndarray:
+                value = value.pattern if part == "pattern" else needed_values(name, value)
+            self._inputs[node] = value
+            if isinstance(value, np.ndarray):
+                flags = value.flags
+                misaligned = node in executable.aligned_inputs and not flags.aligned
+                usable = flags.c_contiguous and not misaligned
             else:
-                flags = values.flags
-                usable = flags.c_contiguous and (
-                    flags.aligned or node not in executable.aligned_inputs
-                )
+                usable = part == "pattern" or value.device == self.device
             if not usable:
                 self._to_copy.append(node)
-        self.peak_bytes = executable.peak_bytes + sum(node.nbytes for node in self._to_copy)
+                self.peak_bytes += node.nbytes
 
     def _resident(self) -> set[int]:
         """The positions, among the roots, of the values of the outputs to keep."""

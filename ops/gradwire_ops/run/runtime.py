@@ -11,7 +11,7 @@ from gradwire_ops.program.parse import PROGRAM_CACHE
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.checks import validate_pattern
 from gradwire_ops.run.devices import DeviceInfo, Devices
-from gradwire_ops.run.job import Job
+from gradwire_ops.run.job import Job, Prepared
 from gradwire_ops.run.signature import Signature, signature_of
 from gradwire_ops.run.trace import Trace, trace
 from gradwire_ops.run.workload import Workload
@@ -25,6 +25,7 @@ _GRAPH_CACHE_BYTES = 48 * 2**20
 _PLAN_CACHE_BYTES = 48 * 2**20
 _BYTES_PER_ENTRY = 4096
 _BYTES_PER_NODE = 800
+_WITHOUT_KERNELS = ("cpu", "reference")
 
 
 class _Traced(NamedTuple):
@@ -48,7 +49,7 @@ class Runtime:
     ) -> None:
         self._devices = Devices(threads, own_blas, max_gpu_memory, require_gpu)
         self._graphs: BoundedCache[_Traced] = BoundedCache(_GRAPH_CACHE_BYTES)
-        self._plans: BoundedCache[Executable] = BoundedCache(_PLAN_CACHE_BYTES)
+        self._plans: BoundedCache[Prepared] = BoundedCache(_PLAN_CACHE_BYTES)
         self._caches: dict[str, BoundedCache[Any]] = {
             "programs": PROGRAM_CACHE,
             "graphs": self._graphs,
@@ -86,33 +87,34 @@ class Runtime:
         key = signature if tracer is trace else (signature, tracer)
         traced = self._graphs.get(key) or self._keep_trace(key, signature, tracer(signature))
         choice = self._devices.choose(call, traced.workload)
-        executable = None
-        if not call.dry_run:
-            executable = self._plans.get((key, choice))
-            if executable is None:
-                traced.workload.check_possible()
-                try:
-                    executable = self._devices.engines[choice].load(traced.trace.roots)
-                except GpuBudgetError:
-                    if call.device != "auto":
-                        raise
-                    return self.prepare(replace(call, device="cpu"), tracer)
-                self._plans.put((key, choice), executable, _weight(signature, executable.nodes))
-        return _job(call, traced, choice, executable)
+        if call.dry_run:
+            return Job(call, _prepared(traced, choice, None))
+        prepared = self._plans.get((key, choice))
+        if prepared is None:
+            traced.workload.check_possible()
+            try:
+                executable = self._devices.engines[choice].load(traced.trace.roots)
+            except GpuBudgetError:
+                if call.device != "auto":
+                    raise
+                return self.prepare(replace(call, device="cpu"), tracer)
+            prepared = _prepared(traced, choice, executable)
+            self._plans.put((key, choice), prepared, _weight(signature, executable.nodes))
+        return Job(call, prepared)
 
     def prepare_quick(self, call: Call) -> Job | None:
         """The same job, if preparing and running it take too little time to be worth a thread."""
-        signature = signature_of(call)
-        traced = self._graphs.get(signature, count_miss=False)
-        if traced is None or not traced.workload.is_trivial or call.dry_run:
+        device, engine = _WITHOUT_KERNELS
+        if (
+            call.dry_run
+            or call.device not in ("auto", device)
+            or call.engine not in ("auto", engine)
+        ):
             return None
-        choice = self._devices.choose(call, traced.workload)
-        if choice != ("cpu", "reference"):
+        if self._devices.has_gpus and any(device_of(x) != device for x in call.inputs.values()):
             return None
-        if self._devices.has_gpus and any(device_of(x) != "cpu" for x in call.inputs.values()):
-            return None
-        executable = self._plans.get((signature, choice), count_miss=False)
-        return None if executable is None else _job(call, traced, choice, executable)
+        prepared = self._plans.get((signature_of(call), _WITHOUT_KERNELS), count_miss=False)
+        return Job(call, prepared) if prepared is not None and prepared.is_trivial else None
 
     def keep(self, tensor: Tensor, device: str) -> Tensor:
         """A validated copy that shares no host memory with `tensor`. `auto` is where it is now."""
@@ -132,13 +134,12 @@ class Runtime:
         return self._graphs.put(key, traced, _weight(signature, len(found.roots[0].graph)))
 
 
-def _job(
-    call: Call, traced: _Traced, choice: tuple[str, str], executable: Executable | None
-) -> Job:
-    for check in traced.trace.checks:
-        check.verify(call.inputs)
-    work, origin = traced.workload.operations(choice[1]), traced.workload.largest_origin
-    return Job(call, traced.trace.specs, *choice, work, origin, executable)
+def _prepared(traced: _Traced, choice: tuple[str, str], executable: Executable | None) -> Prepared:
+    (found, workload), (device, engine) = traced, choice
+    work, origin = workload.operations(engine), workload.largest_origin
+    return Prepared(
+        found.specs, found.checks, device, engine, work, origin, workload.is_trivial, executable
+    )
 
 
 def _weight(signature: Signature, nodes: int) -> int:

@@ -75,8 +75,11 @@ class Workload:
 
     @property
     def is_trivial(self) -> bool:
-        """Whether NumPy finishes it sooner than another thread could be woken for it."""
-        return self.operations("reference") <= _TRIVIAL_ELEMENTS
+        """Whether NumPy finishes it sooner than another thread could be woken for it.
+
+        `auto` gives such work to the CPU's reference engine.
+        """
+        return self.operations("reference") <= _TRIVIAL_ELEMENTS and not self.repays_compiling
 
     def operations(self, engine: str) -> int:
         return self.elements + self.multiply_adds + _OVERHEAD_PER_NODE[engine] * self.nodes
