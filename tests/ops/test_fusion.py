@@ -85,6 +85,25 @@ def test_results_too_large_for_the_cache_are_stored_whole(shape):
     assert_equal(got, np.pad(x[..., 3:], widths) + x[..., :1])
 
 
+@pytest.mark.parametrize("density", [0, 0.01, 1])
+def test_reductions_of_rarely_selected_values_miss_none(density):
+    rng = np.random.default_rng(0)
+    x, m = whole_numbers((9, 301), 0), rng.random((9, 301)) < density
+    formulas = {
+        "a": "sum(where(m, x, 0), axis=1)",
+        "b": "sum(where(x > 0, 0, where(m, x, 0)), axis=1)",
+        "c": "max(where(m, x, -inf), axis=1)",
+        "d": "sum(where(m, x, 1), axis=1)",
+        "e": "sum(m & (x > 0), axis=1)",
+        "f": "any(m & (x > 0), axis=1)",
+        "g": "min(~m & (x > -9), axis=1)",
+    }
+    program = "\n".join(f"{name} = {formula}" for name, formula in formulas.items())
+    got = run(program, "forward", {"x": x, "m": m}, engine="fused", outputs=list(formulas))
+    for name, formula in formulas.items():
+        assert_equal(got[name], eval(formula, vars(np) | {"x": x, "m": m}))
+
+
 def test_a_long_chain_is_cut_into_kernels():
     program = "h = x\n" + "h = sin(h) + x / 4\n" * 150 + "sum(h)"
     assert_agree(program, "grad", {"x": np.linspace(-1, 1, 21)})

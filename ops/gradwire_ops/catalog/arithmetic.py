@@ -1,7 +1,6 @@
 """Sums, products, quotients, signs and rounding."""
 
 import operator
-from collections.abc import Callable
 
 from gradwire_ops.catalog.declaration import Op, Operand
 from gradwire_ops.catalog.families import POSITIVE, Family, X, promoting
@@ -32,13 +31,10 @@ from gradwire_ops.tensor.dtypes import ALL, BOOL, COMPLEXES, INEXACT
 family = Family("Arithmetic")
 
 
-def _not_on_bool(name: str, instead: str, function: Callable[..., Node]) -> Callable[..., Node]:
-    def checked(*operands: Node) -> Node:
-        if operands[0].dtype == BOOL:
-            raise UnsupportedDtypeError(f"{name} is not defined for bool: use {instead}")
-        return function(*operands)
-
-    return checked
+def _subtract(x: Node, y: Node) -> Node:
+    if x.dtype == BOOL:
+        raise UnsupportedDtypeError("subtract is not defined for bool: use logical_xor")
+    return x - y
 
 
 def _multiply(x: Value, y: Value) -> Node | SparseNode:
@@ -107,7 +103,7 @@ family.binary("add", "x + y.", promoting(operator.add), dtypes=ALL)
 family.binary(
     "subtract",
     "x - y.",
-    promoting(_not_on_bool("subtract", "logical_xor", operator.sub)),
+    promoting(_subtract),
     dtypes=ALL,
 )
 family.binary(
@@ -133,7 +129,7 @@ family.binary(
 family.unary(
     "negative",
     "-x.",
-    _not_on_bool("negative", "logical_not", operator.neg),
+    operator.neg,
     floating=False,
     dtypes=ALL[1:],
 )

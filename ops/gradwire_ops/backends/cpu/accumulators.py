@@ -1,5 +1,6 @@
 """How a kernel's reductions are carried out: what the renderer and the launcher agree on."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from gradwire_ops.backends.cpu.emitter import Emitter, Value
 from gradwire_ops.backends.cpu.instructions import compute, literal
 from gradwire_ops.backends.cpu.memory import to_memory
-from gradwire_ops.plan.kernel import Kernel, Sink
+from gradwire_ops.plan.kernel import Instruction, Kernel, Sink
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, extremes
 
@@ -38,6 +39,24 @@ class Accumulator:
         self.combine = "max" if (sink.combine, result) == ("sum", BOOL) else sink.combine
         wide = FLOAT64 if (self.combine, result) == ("sum", FLOAT32) else result
         self.dtype: DType = UINT8 if result == BOOL else wide
+
+    def guard(self, code: Sequence[Instruction], varies: Sequence[bool]) -> int | None:
+        """A condition that varies along the row, without which the value changes no total."""
+        number, nothing = self.sink.value, self.neutral.astype(self.result_dtype).tobytes()
+        while varies[number]:
+            op, dtype, args, _ = code[number]
+            if dtype == BOOL and self.combine != "min":
+                return next(a for a in args if varies[a]) if op == "and" else number
+            idle = [code[arg].op == "constant" and code[arg].subject == nothing for arg in args]
+            if op == "where" and idle[2] and varies[args[0]]:
+                return args[0]
+            if op == "where" and (idle[1] or idle[2]):
+                number = args[2 if idle[1] else 1]
+            elif op == "cast" and code[args[0]].dtype == BOOL and self.combine == "sum":
+                number = args[0]
+            else:
+                break
+        return None
 
     @property
     def neutral(self) -> Array:

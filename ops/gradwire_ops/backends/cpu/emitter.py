@@ -149,6 +149,9 @@ class Emitter:
             vector = combine(self.shuffle(vector, low), self.shuffle(vector, high))
         return self.extract(vector, 0)
 
+    def any_lane(self, mask: Value) -> Value:
+        return self.call(f"llvm.vector.reduce.or.{mask.suffix}", constant(0, "i1"), mask)
+
     def advance(self, pointer: Value, element: str, count: Value) -> Value:
         """A vector of counts gives a vector of pointers."""
         lanes = max(pointer.lanes, count.lanes)

@@ -6,9 +6,10 @@ A value is always computed by the same route, wherever in a loop it falls.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant_like
+from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant, constant_like
 from gradwire_ops.backends.cpu.jit import link
 
 
@@ -23,6 +24,11 @@ class _Format(NamedTuple):
     ln2_high: float
     ln2_low: float
     degree: int
+
+    @property
+    def shifter(self) -> float:
+        """Adding it to a float leaves the nearest whole number in the low bits."""
+        return 1.5 * 2.0**self.mantissa_bits
 
 
 _FORMATS = {
@@ -40,14 +46,23 @@ def transcendental(e: Emitter, name: str, *args: Value) -> Value:
     if inlined is not None:
         return inlined(e, *args)
     symbol = name + ("f" if args[0].element == "float" else "")
-    width = e.lanes if args[0].element == "float" else e.lanes // 2
+    width = _register_lanes(e, args[0])
     vector_symbol = f"_ZGV{e.target.vector_isa}N{width}{'v' * len(args)}_{symbol}"
     if e.target.vector_isa is None or not link(vector_symbol):
         return _lane_by_lane(e, symbol, args)
-    pieces = []
+    return _in_registers(e, lambda e, *parts: e.call(vector_symbol, parts[0], *parts), *args)
+
+
+def _register_lanes(e: Emitter, x: Value) -> int:
+    return e.lanes if x.element == "float" else e.lanes // 2
+
+
+def _in_registers(e: Emitter, function: Callable[..., Value], *args: Value) -> Value:
+    """Applies a function that takes exactly one register of each argument."""
+    width, pieces = _register_lanes(e, args[0]), []
     for start in range(0, e.lanes if args[0].lanes else 1, width):
         parts = [e.shuffle(e.splat(arg), range(start, start + width)) for arg in args]
-        pieces.append(e.call(vector_symbol, parts[0], *parts))
+        pieces.append(function(e, *parts))
     if not args[0].lanes:
         return e.extract(pieces[0], 0)
     return pieces[0] if len(pieces) == 1 else e.shuffle(pieces[0], range(e.lanes), pieces[1])
@@ -70,42 +85,50 @@ def _multiply_add(e: Emitter, a: Value, b: Value | float, c: Value | float) -> V
     return e.intrinsic("fmuladd", a, *terms)
 
 
-def _reduce(e: Emitter, x: Value) -> tuple[Value, Value, Value]:
-    """p, s and t with exp(x) = (1 + p) * s * t. Two powers of two, so that denormals come out."""
+def _reduce(e: Emitter, x: Value) -> tuple[Value, Value]:
+    """p and k with exp(x) = (1 + p) * 2**k. The whole number k has the shifter added."""
     form = _FORMATS[x.element]
     x = e.select(e.binary("fcmp olt", x, form.underflow), constant_like(x, form.underflow), x)
     x = e.select(e.binary("fcmp ogt", x, form.overflow), constant_like(x, form.overflow), x)
-    # Adding this leaves the nearest whole number in the low bits.
-    shifter = 1.5 * 2.0**form.mantissa_bits
-    shifted = _multiply_add(e, x, 1 / math.log(2), shifter)
-    twos = e.binary("fsub", shifted, shifter)
+    shifted = _multiply_add(e, x, 1 / math.log(2), form.shifter)
+    twos = e.binary("fsub", shifted, form.shifter)
     rest = _multiply_add(e, twos, -form.ln2_low, _multiply_add(e, twos, -form.ln2_high, x))
 
     series = constant_like(x, 1 / math.factorial(form.degree))
     for power in range(form.degree - 1, 1, -1):
         series = _multiply_add(e, series, rest, 1 / math.factorial(power))
-    p = _multiply_add(e, e.binary("fmul", rest, rest), series, rest)
+    return _multiply_add(e, e.binary("fmul", rest, rest), series, rest), shifted
 
-    # The shifter's own bits are far enough up to leave when the exponent is shifted into place.
+
+def _times_two_to(e: Emitter, value: Value, shifted: Value) -> Value:
+    """Rounded once, to a denormal or an infinity if need be. Both routes give the same bits."""
+    form = _FORMATS[value.element]
+    if e.target.vector_isa == "e" and value.lanes:
+        return _in_registers(e, _scale, value, e.binary("fsub", shifted, form.shifter))
+    # In two steps, since one power could be out of range. The shifter's own bits are far enough
+    # up to leave when an exponent is shifted into place.
     bits = e.convert("bitcast", shifted, form.integer)
     half = e.binary("lshr", bits, 1)
-    s, t = (
-        e.convert(
-            "bitcast", e.binary("shl", e.binary("add", k, form.bias), form.mantissa_bits), x.element
-        )
-        for k in (half, e.binary("sub", bits, half))
-    )
-    return p, s, t
+    for twos in (half, e.binary("sub", bits, half)):
+        power = e.binary("shl", e.binary("add", twos, form.bias), form.mantissa_bits)
+        value = e.binary("fmul", value, e.convert("bitcast", power, value.element))
+    return value
+
+
+def _scale(e: Emitter, value: Value, twos: Value) -> Value:
+    name = f"llvm.x86.avx512.mask.scalef.{'ps' if value.element == 'float' else 'pd'}.512"
+    every_lane, current_rounding = constant(-1, f"i{value.lanes}"), constant(4, "i32")
+    return e.call(name, value, value, twos, value, every_lane, current_rounding)
 
 
 def _exp(e: Emitter, x: Value) -> Value:
-    p, s, t = _reduce(e, x)
-    return e.binary("fmul", _multiply_add(e, p, s, s), t)
+    p, shifted = _reduce(e, x)
+    return _times_two_to(e, e.binary("fadd", p, 1), shifted)
 
 
 def _expm1_below_overflow(e: Emitter, x: Value) -> Value:
-    p, s, t = _reduce(e, x)
-    scale = e.binary("fmul", s, t)
+    p, shifted = _reduce(e, x)
+    scale = _times_two_to(e, constant_like(x, 1), shifted)
     return _multiply_add(e, scale, p, e.binary("fsub", scale, 1))
 
 

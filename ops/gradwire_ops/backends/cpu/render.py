@@ -61,6 +61,9 @@ class _Renderer:
                 cursor.inner = Stride.ONE  # A table is dense even where its output is not.
         bounds = [self.cursors[subject] for op, _, _, subject in kernel.code if op == "inside"]
         self.borders = [cursor for cursor in bounds if cursor.inner is Stride.ONE]
+        self.guarded: dict[int | None, list[Accumulator]] = {}
+        for sink in self.running:
+            self.guarded.setdefault(sink.guard(kernel.code, self.varies), []).append(sink)
         self.values: dict[int, Value] = {}
 
     def module(self) -> str:
@@ -86,6 +89,10 @@ class _Renderer:
     def _row(self, start: Value, stop: Value) -> None:
         e = self.e
         self._run_code(None, None)
+        for (_, _, args, _), varies in zip(self.kernel.code, self.varies, strict=True):
+            for arg in args:
+                if varies and not self.varies[arg]:
+                    e.splat(self.values[arg])  # Once for the row; the loops find it made.
         totals = [sink.start(e) for sink in self.running]
         if not self.borders:
             edge = _whole_vectors(e, start, stop)
@@ -131,17 +138,14 @@ class _Renderer:
     def _vector(self, column: Value, mask: Value | None, totals: Sequence[Value]) -> list[Value]:
         e = self.e
         self._run_code(column, mask)
-        updated: list[Value] = []
         for sink in self.sinks:
+            if sink.route.in_registers:
+                continue
             value, cursor = e.splat(self.values[sink.sink.value]), self.cursors[sink.sink.slot]
             if sink.route is Route.STORE:
                 self._store(cursor, cursor.at(e, column), to_memory(e, value), mask)
                 continue
             value = sink.widened(e, value)
-            if sink.route.in_registers:
-                value = value if mask is None else e.select(mask, value, sink.start(e))
-                updated.append(sink.combined(e, totals[len(updated)], value))
-                continue
             row_id = None if sink.sink.row is None else self.values[sink.sink.row]
             if row_id is None or cursor.inner is not Stride.ZERO:
                 self._add_to_table(sink, cursor.at(e, column, row_id), value, mask)
@@ -152,7 +156,28 @@ class _Renderer:
             for lane in range(e.lanes):
                 place = cursor.at(e, None, e.extract(rows, lane))
                 self._add_to_table(sink, place, e.extract(value, lane), None)
-        return updated
+        return self._running_totals(dict(zip(self.running, totals, strict=True)), mask)
+
+    def _running_totals(self, totals: dict[Accumulator, Value], mask: Value | None) -> list[Value]:
+        """A selected value is often rare, as a lane's maximum is, so idle vectors are skipped."""
+        e = self.e
+
+        def updated(sink: Accumulator, total: Value) -> Value:
+            value = sink.widened(e, e.splat(self.values[sink.sink.value]))
+            value = value if mask is None else e.select(mask, value, sink.start(e))
+            return sink.combined(e, total, value)
+
+        for guard, sinks in self.guarded.items():
+            before = [totals[sink] for sink in sinks]
+            if guard is None or mask is not None:
+                after = list(map(updated, sinks, before))
+            else:
+                times = e.convert("zext", e.any_lane(self.values[guard]), "i64")
+                with e.loop(constant(0, "i64"), times, 1, before) as once:
+                    once.carried = list(map(updated, sinks, once.carried))
+                after = once.carried
+            totals.update(zip(sinks, after, strict=True))
+        return list(totals.values())
 
     def _store(self, cursor: Cursor, place: Value, value: Value, mask: Value | None) -> None:
         if mask is None and cursor.inner is Stride.ONE and self.e.target.bypasses_cache:
@@ -197,7 +222,7 @@ class _Renderer:
         if column is not None and cursor.inner is Stride.ZERO and not place.lanes:
             # One element for the whole row, which exists only if some lane is within bounds.
             assert mask is not None
-            wanted = e.call(f"llvm.vector.reduce.or.{mask.suffix}", e.extract(mask, 0), mask)
+            wanted = e.any_lane(mask)
             value = load(e, place, element, 0, wanted)
             value = e.select(mask, e.splat(value), e.splat(constant_like(value, 0)))
         else:
