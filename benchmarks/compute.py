@@ -1,9 +1,11 @@
 """Dense `compute_ms`, as a real server reports it, against the frameworks in this process."""
 
 import itertools
+import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
@@ -35,6 +37,18 @@ def compute_ms(call: Callable[[], gradwire.Result]) -> Callable[[], float]:
     return lambda: float(call().meta["compute_ms"])
 
 
+def peak_mib(call: Callable[[gradwire.Local], object]) -> float:
+    """The most that a call allocates beside its inputs, traced in this process."""
+    with gradwire.Local() as local:
+        call(local)
+        tracemalloc.start()
+        try:
+            call(local)
+            return tracemalloc.get_traced_memory()[1] / 2**20
+        finally:
+            tracemalloc.stop()
+
+
 def check_agreement(
     ours: Mapping[str, Any], theirs: Mapping[str, Any], tolerance: float = 1e-4
 ) -> None:
@@ -46,10 +60,9 @@ def check_agreement(
         )
 
 
-def dense_rows(gw: gradwire.Client, shrink: int, compiled: bool, only: str = "") -> Iterator[Row]:
+def dense_rows(gw: gradwire.Client, shrink: int, compiled: bool) -> Iterator[Row]:
     for work in workloads(shrink):
-        if only in work.name:
-            yield from _compare(gw, work, compiled)
+        yield from _compare(gw, work, compiled)
 
 
 def _compare(gw: gradwire.Client, work: Workload, compiled: bool) -> Iterator[Row]:
@@ -57,12 +70,13 @@ def _compare(gw: gradwire.Client, work: Workload, compiled: bool) -> Iterator[Ro
     rivals = tuple(peers)
     if compiled:
         peers["torch.compile"] = frameworks.torch_compile(work)
-    function = gw.op(work.target) if work.target.isidentifier() else gw.program(work.target)
+
+    def call_on(where: Any, inputs: Mapping[str, Any] = work.inputs) -> gradwire.Result:
+        function = (where.op if work.target.isidentifier() else where.program)(work.target)
+        return function.mode(work.mode)(inputs, outputs=list(work.outputs), device="cpu")
+
     with stored(gw, work.inputs) as refs:
-
-        def call() -> gradwire.Result:
-            return function.mode(work.mode)(refs, outputs=list(work.outputs), device="cpu")
-
+        call = partial(call_on, gw, refs)
         ours = call()
         for run in peers.values():
             check_agreement(ours, run())
@@ -73,7 +87,9 @@ def _compare(gw: gradwire.Client, work: Workload, compiled: bool) -> Iterator[Ro
             check_agreement(ours, peers["NumPy"]())
         times = medians({"ours": compute_ms(call), **peers})
     mine, yardsticks = times.pop("ours"), {k: times.pop(k) for k in ("copy", "NumPy") if k in times}
-    yield Row(SECTION, work.name, mine, times, rivals, at_least=work.at_least)
+    yield Row(
+        SECTION, work.name, mine, times, rivals, at_least=work.at_least, peak_mib=peak_mib(call_on)
+    )
     for name, time in yardsticks.items():
         target = {"at_most": 1.5} if name == "copy" else {"at_least": 8}
         yield Row(SECTION, f"{work.name}, against {name}", mine, {name: time}, (name,), **target)

@@ -27,6 +27,7 @@ class Row:
     at_least: float | None = None
     at_most: float | None = None
     unit: str = "ms"
+    peak_mib: float | None = None
 
     @property
     def ratio(self) -> float:

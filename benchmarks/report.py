@@ -5,9 +5,8 @@ from pathlib import Path
 
 from benchmarks.measuring import Row
 
-HEADER = (
-    "| Work | Gradwire | Peers | Ratio | Target | A tenth the size |\n|---|--:|---|--:|---|--:|"
-)
+HEADER = """| Work | Gradwire | Peers | Ratio | Target | At a tenth of the size |
+|---|--:|---|--:|---|--:|"""
 
 
 def _figure(value: float) -> str:
@@ -17,14 +16,17 @@ def _figure(value: float) -> str:
 def table_line(row: Row, smaller: Row | None) -> str:
     peers = ", ".join(f"{name} {_figure(value)}" for name, value in row.others.items())
     if row.at_most is not None:
-        ratio, target = f"{row.ratio:.2f} of it", f"≤ {row.at_most:g}"
+        ratio, target = f"{row.ratio:.2f}× as much", f"≤ {row.at_most:g}"
     else:
-        ratio, target = f"{row.ratio:.2f}× faster", f"≥ {row.at_least:g}" if row.at_least else ""
+        ratio, target = f"{row.ratio:.2f}×", f"≥ {row.at_least:g}" if row.at_least else ""
     verdict = target if row.met else f"{target}, **missed**"
-    tenth = f"{_figure(smaller.ours)} {row.unit}" if smaller else ""
-    return (
-        f"| {row.work} | {_figure(row.ours)} {row.unit} | {peers} | {ratio} | {verdict} | {tenth} |"
-    )
+    tenth = _ours(smaller) if smaller else ""
+    return f"| {row.work} | {_ours(row)} | {peers} | {ratio} | {verdict} | {tenth} |"
+
+
+def _ours(row: Row) -> str:
+    memory = "" if row.peak_mib is None else f", {_figure(row.peak_mib)} MiB"
+    return f"{_figure(row.ours)} {row.unit}{memory}"
 
 
 def draw_chart(rows: Sequence[Row], path: Path) -> None:

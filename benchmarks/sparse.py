@@ -11,7 +11,7 @@ import scipy.sparse
 import torch
 
 import gradwire
-from benchmarks.compute import check_agreement, compute_ms, stored
+from benchmarks.compute import check_agreement, compute_ms, peak_mib, stored
 from benchmarks.measuring import Row, medians
 
 SECTION = "sparse"
@@ -61,13 +61,21 @@ def _axis_rows(
             grad[f"{layout}, {place}"] = compute_ms(
                 lambda x=x: op.grad(x=x, grad_out=grad_out, device="cpu")
             )
-    for work, contenders in [("sum", forward), ("grad of sum", grad)]:
+    for work, mode, seeds, contenders in [
+        ("sum", "forward", {}, forward),
+        ("grad of sum", "grad", {"grad_out": grad_out}, grad),
+    ]:
         times = medians(contenders)
         peers = {name: times.pop(name) for name in ("PyTorch", "SciPy") if name in times}
         for variant, time in times.items():
             name = f"{work}, axis {axis}, {variant}"
             if variant.endswith("sent"):
-                yield Row(SECTION, name, time, {"PyTorch": peers["PyTorch"]}, ("PyTorch",), 10)
+                inputs = {"x": places[variant[:3], "sent"]} | seeds
+                peak = peak_mib(
+                    lambda gw, mode=mode, inputs=inputs: gw.op("sum", axis=axis).mode(mode)(inputs)
+                )
+                rival = {"PyTorch": peers["PyTorch"]}
+                yield Row(SECTION, name, time, rival, (*rival,), 10, peak_mib=peak)
             if variant.startswith("CSR") and "SciPy" in peers:
                 yield Row(
                     SECTION,
