@@ -77,7 +77,9 @@ def test_every_sample_mode_and_dtype(op):
 @pytest.fixture
 def plain_runtime(monkeypatch):
     """As on a processor with narrow vectors, no libmvec and no float16 instructions."""
-    plain = replace(host_target(), lanes=8, vector_isa=None, converts_float16=False)
+    plain = replace(
+        host_target(), lanes=8, vector_isa=None, converts_float16=False, converts_bfloat16=False
+    )
     monkeypatch.setattr(cpu_engine, "host_target", lambda: plain)
     return Runtime()
 

@@ -260,3 +260,14 @@ def test_sparse_products_take_vectors_and_dense_batches(engine, x, y_shape):
     assert_equal(got["out"], want)
     assert_equal(got["grad_x"].values, picked(slopes(x.shape, lambda one: one @ y), x))
     assert_equal(got["grad_y"], slopes(y_shape, lambda one: densified(x) @ one))
+
+
+@pytest.mark.parametrize("index_dtype", ["int32", "int64"])
+def test_a_large_sum_stores_just_the_columns_that_have_entries(index_dtype):
+    rng = np.random.default_rng(0)
+    indices = rng.integers(60_000, size=(2, 70_001)).astype(index_dtype)
+    x = sparse.coo([60_000, 60_000], indices, np.ones(70_001))
+    got = forward("sum", {"x": x}, attrs={"axis": 0}, engine="fused")
+    columns, counts = np.unique(indices[1], return_counts=True)
+    assert_equal(got.pattern.indices, columns[None])
+    assert_equal(got.values, counts.astype(float))

@@ -18,7 +18,7 @@ from gradwire_ops.tensor import structure
 from gradwire_ops.tensor.dense import Array, Shape
 from gradwire_ops.tensor.dtypes import INT64, OPAQUE, DType
 from gradwire_ops.tensor.sparse import CooPattern, CsrPattern, Pattern
-from gradwire_ops.tensor.structure import Axes
+from gradwire_ops.tensor.structure import Axes, Mark
 from gradwire_ops.tensor.values import TensorSpec
 
 # Sorting and joining keep about this many int64 arrays alive, beside one per coordinate.
@@ -57,7 +57,7 @@ class PatternNode:
 
     def occupied_keys(self, axes: Axes) -> Node:
         """The distinct `keys`, ascending."""
-        return self._ids(_OCCUPIED, axes, min(self.capacity, self.extent(axes)), columns=2)
+        return self._ids(OCCUPIED, axes, min(self.capacity, self.extent(axes)), columns=2)
 
     def ranks(self, axes: Axes) -> Node:
         """Each entry's rank among the distinct coordinates along `axes`."""
@@ -107,6 +107,11 @@ class PatternNode:
         scratch = 4 * replace(spec, shape=spec.shape[: spec.sparse_dim]).nbytes
         node = self.node.graph.node(op, (self.node,), (scratch, how, spec), OPAQUE, ())
         return replace(result, node=node)
+
+
+def occupied_with(mark: Mark, node: Node, pattern: Pattern) -> Array:
+    """The value of an `OCCUPIED` node, for a backend that has a faster way to mark keys."""
+    return _padded(structure.occupied_keys(pattern, node.attrs[1], mark), node)
 
 
 def _on_host(name: str, compute: Callable[..., Any]) -> Primitive:
@@ -163,7 +168,7 @@ def _row_offsets(pattern: CsrPattern, axes: Axes) -> Array:
 
 _KEYS = _on_host("keys", structure.flat_keys)
 _ROW_OFFSETS = _on_host("row_offsets", _row_offsets)
-_OCCUPIED = _on_host("occupied_keys", structure.occupied_keys)
+OCCUPIED = _on_host("occupied_keys", structure.occupied_keys)
 _RANKS = _on_host("ranks", lambda pattern, axes: structure.ranked(pattern, axes)[0])
 _SUMMED = _on_host("summed_pattern", _summed)
 _PERMUTED = _on_host("permuted_pattern", _permuted)

@@ -91,10 +91,11 @@ def sparse_sum(x: SparseNode, axes: Axes, keepdims: bool) -> Node | SparseNode:
 
     rows = pattern.extent(kept)
     by_table = 0 < rows <= _TABLE_ROWS_PER_ENTRY * pattern.capacity
-    result = pattern.summed(kept, keepdims, shape, by_table)
     if by_table:
+        occupied = pattern.occupied_keys(kept)  # First, so that the result's pattern can reuse it.
         table = scatter_sum(values, pattern.keys(kept), rows)
-        return SparseNode(result, table, pattern.occupied_keys(kept))
+        return SparseNode(pattern.summed(kept, keepdims, shape, by_table), table, occupied)
+    result = pattern.summed(kept, keepdims, shape, by_table)
     return SparseNode(result, scatter_sum(values, pattern.ranks(kept), result.capacity))
 
 

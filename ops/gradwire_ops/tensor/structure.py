@@ -3,7 +3,7 @@
 All take time and memory that grow with the number of entries, not with the shape.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
@@ -13,6 +13,8 @@ from gradwire_ops.tensor.dtypes import INT64, DType
 from gradwire_ops.tensor.sparse import CooPattern, CsrPattern, Pattern
 
 Axes = tuple[int, ...]
+# Given `seen` and `keys`, it sets `seen[keys]`.
+Mark = Callable[[Array, Array], None]
 
 # NumPy indexes fastest with aligned intp; converting this many at a time keeps them in cache.
 _CACHED_KEYS = 2**14
@@ -35,16 +37,19 @@ def is_row_axes(layout: str, sparse_dim: int, axes: Axes) -> bool:
     return layout == "csr" and axes == tuple(range(sparse_dim - 1))
 
 
-def occupied_keys(pattern: Pattern, axes: Axes) -> Array:
+def _mark(seen: Array, keys: Array) -> None:
+    for start in range(0, len(keys), _CACHED_KEYS):
+        seen[keys[start : start + _CACHED_KEYS].astype(np.intp)] = True
+
+
+def occupied_keys(pattern: Pattern, axes: Axes, mark: Mark = _mark) -> Array:
     """The distinct `flat_keys`, ascending. It takes a byte for each possible key."""
 
     def compute() -> Array:
         if isinstance(pattern, CsrPattern) and is_row_axes("csr", pattern.sparse_dim, axes):
             return np.flatnonzero(np.diff(pattern.row_offsets()))
         seen = np.zeros(prod(pattern.shape[axis] for axis in axes), bool)
-        keys = flat_keys(pattern, axes)
-        for start in range(0, len(keys), _CACHED_KEYS):
-            seen[keys[start : start + _CACHED_KEYS].astype(np.intp)] = True
+        mark(seen, flat_keys(pattern, axes))
         return np.flatnonzero(seen)
 
     return pattern.analysis(("occupied", axes), compute)

@@ -1,11 +1,12 @@
 """Casts in LLVM IR. Half types are held as their 16 bits."""
 
-from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant_like
+from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant, constant_like
 from gradwire_ops.backends.cpu.memory import register_type
 from gradwire_ops.tensor.dtypes import BFLOAT16, FLOAT16, FLOATS, SIGNED, DType
 
 _REBIAS = (127 - 15) << 23
 _FLOAT32_INFINITY = 0x7F800000
+_NAN_OR_DENORMAL = 0b10100001  # As vfpclassps numbers the classes.
 
 
 def convert(e: Emitter, x: Value, source: DType, target: DType) -> Value:
@@ -40,6 +41,17 @@ def _shift_to_nearest_even(e: Emitter, bits: Value, places: int) -> Value:
 
 
 def _to_bfloat16(e: Emitter, x: Value) -> Value:
+    """The processor's own conversion flushes denormals, so vectors that hold one go round it."""
+    if not (x.lanes and e.target.converts_bfloat16):
+        return _round_to_bfloat16(e, x)
+    quick = e.call("llvm.x86.avx512bf16.cvtneps2bf16.512", x._replace(element="bfloat"), x)
+    classes = constant(_NAN_OR_DENORMAL, "i32")
+    unusual = e.call("llvm.x86.avx512.fpclass.ps.512", x._replace(element="i1"), x, classes)
+    usual = [e.convert("bitcast", quick, "i16")]
+    return e.unless_rare(e.any_lane(unusual), usual, lambda: [_round_to_bfloat16(e, x)])[0]
+
+
+def _round_to_bfloat16(e: Emitter, x: Value) -> Value:
     rounded = _shift_to_nearest_even(e, e.convert("bitcast", x, "i32"), 16)
     quiet = e.select(e.binary("fcmp uno", x, x), constant_like(rounded, 0x7FC0), rounded)
     return e.convert("trunc", quiet, "i16")

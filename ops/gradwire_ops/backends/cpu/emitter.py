@@ -1,7 +1,7 @@
 """Writes the text of one LLVM function."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -198,6 +198,24 @@ class Emitter:
         ]
         self._enter(done)
         self._known, loop.carried = outside, phis[1:]
+
+    def unless_rare(
+        self, condition: Value, usual: Sequence[Value], instead: Callable[[], Iterable[Value]]
+    ) -> list[Value]:
+        """`usual`, or if `condition` holds the values of the code that `instead` writes."""
+        rare, after = self._fresh("rare"), self._fresh("after")
+        before, outside = self._block, dict(self._known)
+        odds = '!prof !{!"branch_weights", i32 1, i32 16}'
+        self.effect(f"br {condition}, label %{rare}, label %{after}, {odds}")
+        self._enter(rare)
+        others, last = list(instead()), self._block
+        self.effect(f"br label %{after}")
+        self._enter(after)
+        self._known = outside
+        return [
+            self.impure(*a[:2], f"phi {a.type} [{a.name}, %{before}], [{b.name}, %{last}]")
+            for a, b in zip(usual, others, strict=True)
+        ]
 
     def _enter(self, block: str) -> None:
         self._block = block

@@ -1,25 +1,30 @@
 """Runs a fused plan on the CPU."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.cpu import blas
+from gradwire_ops.backends.cpu.blocking import Blocked, in_blocks
 from gradwire_ops.backends.cpu.jit import Compiled, Target, host_target
 from gradwire_ops.backends.cpu.launch import ChunkedLaunch
+from gradwire_ops.backends.cpu.marking import Marking, mark
 from gradwire_ops.backends.cpu.render import render
 from gradwire_ops.backends.cpu.segments import SegmentRoutine
+from gradwire_ops.backends.cpu.sweep import Driver, Sweep
 from gradwire_ops.backends.cpu.workers import Workers
 from gradwire_ops.backends.reference import evaluate
 from gradwire_ops.caching import BoundedCache
 from gradwire_ops.graph.indexing import EXPAND_RUNS, SCATTER_SUM, SEGMENT_SUM, expand_runs
 from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.patterns import OCCUPIED, occupied_with
 from gradwire_ops.plan.fusion import fuse, prefer_fusable
-from gradwire_ops.plan.kernel import Kernel, Launch, LibraryCall, Plan
+from gradwire_ops.plan.kernel import Kernel, Launch, LibraryCall, Plan, Step
 from gradwire_ops.plan.lifetimes import Usage, library_scratch, lifetimes
 from gradwire_ops.plan.lower import lower
 from gradwire_ops.plan.strided import View
@@ -27,6 +32,8 @@ from gradwire_ops.tensor.dtypes import FLOAT32, FLOAT64, OPAQUE
 
 _KERNEL_CACHE_BYTES = 48 * 2**20
 _BY_RUNS = (EXPAND_RUNS, SEGMENT_SUM)
+
+_Ready: TypeAlias = ChunkedLaunch | Sweep | LibraryCall
 
 
 class CpuEngine:
@@ -41,7 +48,7 @@ class CpuEngine:
         outputs = lower(roots, _rewrite)
         return CpuExecutable(self, fuse(outputs, scatters_fuse=True), len(outputs[0].graph))
 
-    def compiled(self, source: Kernel | SegmentRoutine) -> Compiled:
+    def compiled(self, source: Kernel | SegmentRoutine | Driver | Marking) -> Compiled:
         found = self.kernels.get(source)
         if found is None:
             target = self._target or host_target()
@@ -56,14 +63,16 @@ class CpuExecutable:
         self.inputs, self.nodes = plan.inputs, 2 * nodes
         self._engine, self._outputs = engine, plan.outputs
         self._constants = plan.constants
-        steps = [ChunkedLaunch(step) if isinstance(step, Launch) else step for step in plan.steps]
+        kept, planned = {view.buffer for view in plan.outputs}, list(in_blocks(plan.steps))
+        needed = kept.union(*(step.reads for step in planned))
+        steps = [self._ready(step, needed) for step in planned]
         calls = [s for s in steps if isinstance(s, LibraryCall) and s.node.op not in _BY_RUNS]
         self.aligned_inputs = {buffer for call in calls for buffer in call.reads}
         usages = [
-            Usage(step.reads, {node: node.nbytes for node in step.writes}, self._scratch(ready))
-            for step, ready in zip(plan.steps, steps, strict=True)
+            Usage(step.reads, {node: node.nbytes for node in ready.writes}, self._scratch(ready))
+            for step, ready in zip(planned, steps, strict=True)
         ]
-        releases, self.peak_bytes = lifetimes(usages, {view.buffer for view in plan.outputs})
+        releases, self.peak_bytes = lifetimes(usages, kept)
         self._steps = list(zip(steps, releases, strict=True))
 
     def run(
@@ -73,14 +82,19 @@ class CpuExecutable:
         with np.errstate(all="ignore"):
             for step, released in self._steps:
                 context.stop.check()
-                if isinstance(step, ChunkedLaunch):
-                    step.run(engine.compiled(step.kernel), buffers, context, engine.workers)
-                else:
+                if isinstance(step, LibraryCall):
                     buffers[step.node] = self._call(step, buffers, context)
+                else:
+                    step.run(engine.compiled, buffers, context, engine.workers)
                 for node in released:
                     del buffers[node]
         context.stop.check()
         return [_array(view, buffers) for view in self._outputs]
+
+    def _ready(self, step: Step | Blocked, needed: Collection[Node]) -> _Ready:
+        if isinstance(step, Blocked):
+            return Sweep(step, needed, self._engine.workers.count)
+        return ChunkedLaunch(step) if isinstance(step, Launch) else step
 
     def _call(self, call: LibraryCall, buffers: Mapping[Node, Any], context: RunContext) -> Any:
         node, engine = call.node, self._engine
@@ -90,11 +104,13 @@ class CpuExecutable:
         if node.op in _BY_RUNS:
             routine = SegmentRoutine.of(node)
             return routine.run(engine.compiled(routine), node, operands, context, engine.workers)
+        if node.op is OCCUPIED:
+            return occupied_with(partial(mark, engine.compiled), node, operands[0])
         result = evaluate(np, node, *operands)
         return result if node.dtype == OPAQUE else np.asarray(result, order="C")
 
-    def _scratch(self, step: ChunkedLaunch | LibraryCall) -> int:
-        if isinstance(step, ChunkedLaunch):
+    def _scratch(self, step: _Ready) -> int:
+        if not isinstance(step, LibraryCall):
             return step.scratch
         if step.node.op is MATMUL:
             return blas.scratch_bytes(step.node, self._engine.workers)

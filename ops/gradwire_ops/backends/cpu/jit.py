@@ -22,6 +22,7 @@ class Target:
     lanes: int
     vector_isa: str | None
     converts_float16: bool
+    converts_bfloat16: bool
     bypasses_cache: bool
 
 
@@ -50,6 +51,7 @@ def host_target() -> Target:
         lanes=16 if wide else 8,
         vector_isa=isa,
         converts_float16=bool(features.get("f16c")) or not is_x86,
+        converts_bfloat16=bool(wide and features.get("avx512bf16")),
         bypasses_cache=is_x86,
     )
 
@@ -104,5 +106,6 @@ class Compiled:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        self.call: Callable[[int], None] = _SIGNATURE(self._engine.get_function_address("run"))
+        self.address: int = self._engine.get_function_address("run")
+        self.call: Callable[[int], None] = _SIGNATURE(self.address)
         self.nbytes = _ENGINE_BYTES + 8 * len(code)

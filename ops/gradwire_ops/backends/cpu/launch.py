@@ -4,6 +4,7 @@ Chunks follow from the shapes alone, and each has its own part of a reduction's 
 bits of a result do not depend on how many threads took part or in what order.
 """
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -16,12 +17,12 @@ from gradwire_ops.backends.cpu.arguments import STOP_FLAG, AxisFields, SlotField
 from gradwire_ops.backends.cpu.jit import Compiled
 from gradwire_ops.backends.cpu.workers import Workers
 from gradwire_ops.graph.node import Node
-from gradwire_ops.plan.kernel import Access, Launch
+from gradwire_ops.plan.kernel import Access, Kernel, Launch
 from gradwire_ops.plan.strided import row_major
 from gradwire_ops.tensor.dense import Array, Shape
 
 # In additions: enough for a chunk to outweigh waking a thread for it.
-_CHUNK_WORK = 2**20
+CHUNK_WORK = 2**20
 _MOST_CHUNKS = 4096
 # The tables of all chunks together are at most this fraction of the loop.
 _TABLE_SHARE = 8
@@ -60,11 +61,21 @@ class _Table:
 
 
 class ChunkedLaunch:
-    def __init__(self, launch: Launch) -> None:
+    """The last three arguments are for a sweep: the axis to cut and a chunk's span, the buffers
+    whose addresses the sweep supplies, and those that it reads while they are still cached.
+    """
+
+    def __init__(
+        self,
+        launch: Launch,
+        cut: tuple[int, int] | None = None,
+        supplied: Collection[Node] = (),
+        reread: Collection[Node] = (),
+    ) -> None:
         self.kernel = kernel = launch.kernel
-        self.writes = launch.writes
+        self.writes = [buffer for buffer in launch.writes if buffer not in supplied]
         sinks = [Accumulator(kernel, sink) for sink in kernel.sinks]
-        split, span = _choose_split(launch, sinks)
+        split, span = cut or _choose_split(launch)
         self._chunks = -(-launch.extents[split] // span)
         self._tables = {
             sink.sink.slot: _Table(
@@ -87,22 +98,39 @@ class ChunkedLaunch:
             )
         for slot, access in enumerate(launch.accesses):
             fields += self._slot_fields(slot, access)
-        self._arguments = np.array(fields, np.int64)
+        self.arguments = np.array(fields, np.int64)
+        whole_vectors = split < kernel.rank - 1 or span % _WIDEST_VECTOR == 0
         for sink in sinks:
-            if sink.route is Route.STORE and _outgrows_cache(launch, sink.sink.slot):
-                self._arguments[slot_at(kernel.rank, sink.sink.slot) + 1] = 1
+            slot = sink.sink.slot
+            leaves = launch.accesses[slot].buffer not in reread and _outgrows_cache(launch, slot)
+            if sink.route is Route.STORE and whole_vectors and leaves:
+                self.arguments[slot_at(kernel.rank, slot) + 1] = 1
         self._buffers = [
             (slot_at(kernel.rank, slot), access.buffer)
             for slot, access in enumerate(launch.accesses)
-            if access.buffer is not None and slot not in self._tables
+            if access.buffer is not None
+            and access.buffer not in supplied
+            and slot not in self._tables
         ]
 
     def run(
-        self, compiled: Compiled, buffers: dict[Node, Any], context: RunContext, workers: Workers
+        self,
+        compiled: Callable[[Kernel], Compiled],
+        buffers: dict[Node, Any],
+        context: RunContext,
+        workers: Workers,
     ) -> None:
+        kernel = compiled(self.kernel)
+        arguments, tables = self.bind(buffers, context)
+        address = arguments.ctypes.data
+        workers.share(lambda: kernel.call(address), self._chunks)
+        self.finish(tables, buffers)
+
+    def bind(self, buffers: dict[Node, Any], context: RunContext) -> tuple[Array, dict[int, Array]]:
+        """Adds the results to `buffers`, and returns the arguments and each slot's table."""
         for node in self.writes:
             buffers[node] = context.empty(node.shape, node.dtype)
-        arguments = self._arguments.copy()
+        arguments = self.arguments.copy()
         arguments[STOP_FLAG] = context.stop.cell.ctypes.data
         for position, node in self._buffers:
             arguments[position] += buffers[node].ctypes.data
@@ -111,8 +139,9 @@ class ChunkedLaunch:
             tables[slot] = context.empty(table.shape, table.sink.dtype)
             tables[slot][...] = table.sink.neutral
             arguments[slot_at(self.kernel.rank, slot)] += tables[slot].ctypes.data
-        address = arguments.ctypes.data
-        workers.share(lambda: compiled.call(address), self._chunks)
+        return arguments, tables
+
+    def finish(self, tables: dict[int, Array], buffers: dict[Node, Any]) -> None:
         for slot, table in self._tables.items():
             assert table.output.buffer is not None
             table.finish(tables[slot], buffers[table.output.buffer])
@@ -141,21 +170,26 @@ def _table_shape(launch: Launch, sink: Accumulator) -> Shape:
     return (rows, *(1 if axis in sink.sink.axes else n for axis, n in enumerate(launch.extents)))
 
 
-def _choose_split(launch: Launch, sinks: list[Accumulator]) -> tuple[int, int]:
+def most_chunks(launch: Launch, axis: int) -> int:
+    """Cutting an axis that is reduced takes a table for each chunk, which limits their number."""
+    count = launch.extents[axis]
+    for sink in (Accumulator(launch.kernel, s) for s in launch.kernel.sinks if axis in s.axes):
+        if sink.route is Route.ROW_TO_OUTPUT:
+            return 0
+        tables = prod(launch.extents) // (_TABLE_SHARE * prod(_table_shape(launch, sink)))
+        count = min(count, tables, count if sink.route is Route.ROW_TO_TABLE else _ENOUGH_CHUNKS)
+    return max(count, 1)
+
+
+def _choose_split(launch: Launch) -> tuple[int, int]:
     """The axis to cut, which is the outermost that gives enough chunks, and a chunk's span."""
     iterations, inner = prod(launch.extents), launch.kernel.rank - 1
-    wanted = max(1, min(iterations * launch.cost // _CHUNK_WORK, _MOST_CHUNKS))
+    wanted = max(1, min(iterations * launch.cost // CHUNK_WORK, _MOST_CHUNKS))
 
     def chunks_along(axis: int) -> int:
         # Short runs along the inner axis would waste most of each cache line and page.
-        count = min(wanted, launch.extents[axis] // (1024 if axis == inner else 1))
-        for sink in sinks:
-            if axis in sink.sink.axes and sink.route is Route.ROW_TO_OUTPUT:
-                return 0
-            if axis in sink.sink.axes:
-                count = min(count, iterations // (_TABLE_SHARE * prod(_table_shape(launch, sink))))
-                count = count if sink.route is Route.ROW_TO_TABLE else min(count, _ENOUGH_CHUNKS)
-        return max(count, 1)
+        runs = max(1, launch.extents[axis] // (1024 if axis == inner else 1))
+        return min(wanted, runs, most_chunks(launch, axis))
 
     axis = max(range(inner + 1), key=lambda axis: min(chunks_along(axis), _ENOUGH_CHUNKS))
     span = -(-launch.extents[axis] // chunks_along(axis))

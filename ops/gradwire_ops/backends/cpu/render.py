@@ -3,8 +3,9 @@
 What does not change along the inner axis is a scalar, and is computed once for each row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from gradwire_ops.backends.cpu.accumulators import Accumulator, Route
 from gradwire_ops.backends.cpu.arguments import axis_at, each_chunk, leave_if_stopped
@@ -162,20 +163,18 @@ class _Renderer:
         """A selected value is often rare, as a lane's maximum is, so idle vectors are skipped."""
         e = self.e
 
-        def updated(sink: Accumulator, total: Value) -> Value:
-            value = sink.widened(e, e.splat(self.values[sink.sink.value]))
-            value = value if mask is None else e.select(mask, value, sink.start(e))
-            return sink.combined(e, total, value)
+        def updated(sinks: list[Accumulator]) -> Iterator[Value]:
+            for sink in sinks:
+                value = sink.widened(e, e.splat(self.values[sink.sink.value]))
+                value = value if mask is None else e.select(mask, value, sink.start(e))
+                yield sink.combined(e, totals[sink], value)
 
         for guard, sinks in self.guarded.items():
-            before = [totals[sink] for sink in sinks]
             if guard is None or mask is not None:
-                after = list(map(updated, sinks, before))
+                after = list(updated(sinks))
             else:
-                times = e.convert("zext", e.any_lane(self.values[guard]), "i64")
-                with e.loop(constant(0, "i64"), times, 1, before) as once:
-                    once.carried = list(map(updated, sinks, once.carried))
-                after = once.carried
+                before, selects = [totals[sink] for sink in sinks], e.any_lane(self.values[guard])
+                after = e.unless_rare(selects, before, partial(updated, sinks))
             totals.update(zip(sinks, after, strict=True))
         return list(totals.values())
 
