@@ -169,3 +169,16 @@ def test_pipelined_requests_are_answered_in_order(server):
         parts = [part.partition(b"\r\n\r\n")[2] for part in replies.read().split(b"HTTP/1.1 200")]
     values = [json.loads(part)["outputs"]["out"]["data"] for part in parts[1:]]
     assert values == [[-1], [7 * 2**17], [-2], [-1, -2]]
+
+
+def test_replies_held_for_a_batch_keep_their_order(server):
+    requests = [json_request(NEGATE, {"inputs": {"x": [n, 1]}}) for n in range(1, 40)]
+    listing = head("/v1/info", 0, "Connection: close", method="GET")
+    with server.connect() as busy, server.connect() as connection:
+        busy.sendall(head(NEGATE, len(BODY)))  # Replies are held only while others are at work.
+        connection.sendall(b"".join(requests) + listing)
+        received = b"".join(iter(lambda: connection.recv(2**16), b""))
+    bodies = [reply.partition(b"\r\n\r\n")[2] for reply in received.split(b"HTTP/1.1 ")[1:]]
+    firsts = [json.loads(body)["outputs"]["out"]["data"][0] for body in bodies[:39]]
+    assert firsts == list(range(-1, -40, -1))
+    assert "limits" in json.loads(bodies[39])

@@ -19,7 +19,7 @@ import msgspec
 
 _LEVELS = {"info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
 _MOST_PENDING = 16384
-_BATCH_SECONDS = 0.01
+_BATCH_SECONDS = 0.05
 _CLOSE_SECONDS = 2
 
 

@@ -57,6 +57,7 @@ class GuardedProtocol(HttpToolsProtocol):
         self._in_headers = False
         self._unparsed = 0
         self._deaf = False
+        self._held = b""
 
     # What the application sees: `Connection`.
 
@@ -74,7 +75,13 @@ class GuardedProtocol(HttpToolsProtocol):
         if cycle is None or cycle.disconnected or not cycle.keep_alive or self.flow.write_paused:
             return False
         lines = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
-        self.transport.write(b"".join((STATUS_LINE[status], lines, b"\r\n\r\n", content)))
+        self._held = b"".join((STATUS_LINE[status], lines, b"\r\n\r\n", content))
+        if len(self.tasks) > 1:
+            # After the other requests that are ready: written together, replies wake a client or
+            # proxy once. A later request on this connection is scheduled behind it.
+            self.loop.call_soon(self._write_held)
+        else:
+            self._write_held()
         cycle.response_started = cycle.response_complete = True
         cycle.message_event.set()
         self.on_response_complete()
@@ -114,6 +121,13 @@ class GuardedProtocol(HttpToolsProtocol):
         # Requests refer back to this object. Parted here, their bodies need not wait for the GC.
         self.pipeline.clear()
         self._serving = self.cycle = self.scope = None  # type: ignore[assignment]
+
+    def eof_received(self) -> None:
+        self._write_held()
+
+    def shutdown(self) -> None:
+        self._write_held()
+        super().shutdown()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -169,6 +183,11 @@ class GuardedProtocol(HttpToolsProtocol):
             self._serving = self.pipeline[-1][0]
         super().on_response_complete()
 
+    def _write_held(self) -> None:
+        held, self._held = self._held, b""
+        if held and not self.transport.is_closing():
+            self.transport.write(held)
+
     def _feed(self, data: bytes) -> None:
         try:
             self.parser.feed_data(data)
@@ -193,6 +212,7 @@ class GuardedProtocol(HttpToolsProtocol):
             self.transport.close()
 
     def _refuse(self, error: RefusalError) -> None:
+        self._write_held()
         self._deaf = True
         serving = self._serving
         if serving is not None and not serving.response_complete:
