@@ -2,18 +2,22 @@
 
 import argparse
 import platform
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+import psutil
+
 import gradwire
 from benchmarks.measuring import Row
-from benchmarks.report import HEADER, draw_chart, table_line
+from benchmarks.report import draw_chart, header, table_line
 from gradwire_ops.backends.cpu.workers import usable_cores
 from tests.server.process import Server
 
 SECTIONS = ("compute", "sparse", "wire")
+
+_ROOMY = ("--max-memory", "4GiB", "--max-store", "5GiB")
+_TENFOLD_NEEDS = 18 * 2**30
 
 
 def _options() -> argparse.Namespace:
@@ -29,30 +33,33 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _at_two_sizes(
-    rows: Callable[[int], Iterator[Row]], quick: bool
-) -> Iterator[tuple[Row, Row | None]]:
-    smaller = {} if quick else {row.work: row for row in rows(10)}
-    return ((row, smaller.get(row.work)) for row in rows(1))
-
-
-def _section(name: str, quick: bool) -> Iterator[tuple[Row, Row | None]]:
-    if name == "wire":
+def _rows(section: str, scale: float, quick: bool) -> Iterator[Row]:
+    if section == "wire":
         from benchmarks.wire.suite import rows
 
-        yield from ((row, None) for row in rows(peers=not quick))
+        yield from rows(peers=not quick)
         return
     from benchmarks import compute, sparse
 
-    with Server() as server, gradwire.Client(server.url) as gw:
-        if name == "sparse":
-            yield from _at_two_sizes(partial(sparse.sparse_rows, gw), quick)
+    with Server(*_ROOMY) as server, gradwire.Client(server.url) as gw:
+        if section == "sparse":
+            yield from sparse.sparse_rows(gw, scale)
             return
-        yield from _at_two_sizes(
-            lambda n: compute.dense_rows(gw, n, compiled=n == 1 and not quick), quick
-        )
-        yield from _at_two_sizes(partial(compute.half_rows, gw), quick)
-        yield from _at_two_sizes(partial(compute.first_call_rows, gw), quick)
+        yield from compute.dense_rows(gw, scale, compiled=not quick)
+        yield from compute.half_rows(gw, scale)
+        yield from compute.first_call_rows(gw, scale)
+
+
+def _print_section(section: str, quick: bool) -> list[Row]:
+    """The wire's own rows already come at three sizes."""
+    scale = None
+    if section != "wire" and not quick:
+        scale = 10 if psutil.virtual_memory().available > _TENFOLD_NEEDS else 0.1
+    rows = list(_rows(section, 1, quick))
+    scaled = {row.work: row for row in _rows(section, scale, quick)} if scale else None
+    print(f"\n## {section.capitalize()}\n\n{header(scale)}")
+    print(*(table_line(row, scaled) for row in rows), sep="\n", flush=True)
+    return rows
 
 
 def main() -> None:
@@ -69,12 +76,7 @@ def main() -> None:
         end="",
     )
     print(", ".join(f"{package} {version(package)}" for package in packages))
-    measured = []
-    for name in sections:
-        print(f"\n## {name.capitalize()}\n\n{HEADER}")
-        for row, smaller in _section(name, options.quick):
-            print(table_line(row, smaller), flush=True)
-            measured.append(row)
+    measured = [row for section in sections for row in _print_section(section, options.quick)]
     if options.chart:
         draw_chart(measured, options.chart)
 

@@ -60,9 +60,21 @@ def check_agreement(
         )
 
 
-def dense_rows(gw: gradwire.Client, shrink: int, compiled: bool) -> Iterator[Row]:
-    for work in workloads(shrink):
-        yield from _compare(gw, work, compiled)
+def dense_rows(gw: gradwire.Client, scale: float, compiled: bool) -> Iterator[Row]:
+    """The frameworks run at scale 1 only."""
+    for work in workloads(scale):
+        yield from _compare(gw, work, compiled) if scale == 1 else [_alone(gw, work)]
+
+
+def _call(work: Workload, where: Any, inputs: Mapping[str, Any] | None = None) -> gradwire.Result:
+    function = (where.op if work.target.isidentifier() else where.program)(work.target)
+    return function.mode(work.mode)(inputs or work.inputs, outputs=list(work.outputs), device="cpu")
+
+
+def _alone(gw: gradwire.Client, work: Workload) -> Row:
+    with stored(gw, work.inputs) as refs:
+        times = medians({"ours": compute_ms(partial(_call, work, gw, refs))})
+    return Row(SECTION, work.name, times["ours"], {}, (), peak_mib=peak_mib(partial(_call, work)))
 
 
 def _compare(gw: gradwire.Client, work: Workload, compiled: bool) -> Iterator[Row]:
@@ -71,12 +83,8 @@ def _compare(gw: gradwire.Client, work: Workload, compiled: bool) -> Iterator[Ro
     if compiled:
         peers["torch.compile"] = frameworks.torch_compile(work)
 
-    def call_on(where: Any, inputs: Mapping[str, Any] = work.inputs) -> gradwire.Result:
-        function = (where.op if work.target.isidentifier() else where.program)(work.target)
-        return function.mode(work.mode)(inputs, outputs=list(work.outputs), device="cpu")
-
     with stored(gw, work.inputs) as refs:
-        call = partial(call_on, gw, refs)
+        call = partial(_call, work, gw, refs)
         ours = call()
         for run in peers.values():
             check_agreement(ours, run())
@@ -87,9 +95,8 @@ def _compare(gw: gradwire.Client, work: Workload, compiled: bool) -> Iterator[Ro
             check_agreement(ours, peers["NumPy"]())
         times = medians({"ours": compute_ms(call), **peers})
     mine, yardsticks = times.pop("ours"), {k: times.pop(k) for k in ("copy", "NumPy") if k in times}
-    yield Row(
-        SECTION, work.name, mine, times, rivals, at_least=work.at_least, peak_mib=peak_mib(call_on)
-    )
+    peak = peak_mib(partial(_call, work))
+    yield Row(SECTION, work.name, mine, times, rivals, at_least=work.at_least, peak_mib=peak)
     for name, time in yardsticks.items():
         target = {"at_most": 1.5} if name == "copy" else {"at_least": 8}
         yield Row(SECTION, f"{work.name}, against {name}", mine, {name: time}, (name,), **target)
@@ -115,9 +122,9 @@ def _copier(traffic: int) -> Callable[[], object]:
     return lambda: list(pool.map(np.copyto, target, source))
 
 
-def half_rows(gw: gradwire.Client, shrink: int) -> Iterator[Row]:
+def half_rows(gw: gradwire.Client, scale: float) -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    x, y, g = rng.standard_normal((3, 2**24 // shrink), np.float32)
+    x, y, g = rng.standard_normal((3, int(2**24 * scale)), np.float32)
     kinds = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
     tensors = {
         f"{k}.{n}": a.astype(t)
@@ -132,7 +139,7 @@ def half_rows(gw: gradwire.Client, shrink: int) -> Iterator[Row]:
                 return gw.op(op).grad(inputs, grad_out=refs[f"{kind}.g"], device="cpu")
 
             halves = list(kinds)[1:]
-            for kind in halves:
+            for kind in halves if scale == 1 else ():
                 check_agreement(call(kind), call("float32"), tolerance=2**-6)
             times = medians({kind: compute_ms(lambda kind=kind: call(kind)) for kind in kinds})
             for kind in halves:
@@ -144,7 +151,7 @@ def half_rows(gw: gradwire.Client, shrink: int) -> Iterator[Row]:
 _NEW_PROGRAM = """
 a = tanh(x * {c} + y)
 b = exp(-(a * a)) * sin(y)
-d = where(x > 0, b, a / 2) + sqrt(abs(y) + 1)
+d = where(x > 0, b, a / 2) + sqrt(y * y + 1)
 sum(log1p(d * d) * cos(x))
 """
 
@@ -152,15 +159,15 @@ sum(log1p(d * d) * cos(x))
 def _new_function(x: Any, y: Any, c: float) -> Any:
     a = jnp.tanh(x * c + y)
     b = jnp.exp(-(a * a)) * jnp.sin(y)
-    d = jnp.where(x > 0, b, a / 2) + jnp.sqrt(jnp.abs(y) + 1)
+    d = jnp.where(x > 0, b, a / 2) + jnp.sqrt(y * y + 1)
     return jnp.sum(jnp.log1p(d * d) * jnp.cos(x))
 
 
-def first_call_rows(gw: gradwire.Client, shrink: int) -> Iterator[Row]:
-    x, y = np.random.default_rng(0).standard_normal((2, 2**20 // shrink), np.float32)
+def first_call_rows(gw: gradwire.Client, scale: float) -> Iterator[Row]:
+    x, y = np.random.default_rng(0).standard_normal((2, int(2**20 * scale)), np.float32)
     on_jax, constants = (
         (jnp.asarray(x), jnp.asarray(y)),
-        (1 + n / 1024 + shrink for n in itertools.count()),
+        (1 + n / 1024 + scale for n in itertools.count()),
     )
     with stored(gw, {"x": x, "y": y}) as refs:
 

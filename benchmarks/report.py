@@ -1,27 +1,32 @@
 """Rows as a Markdown table, and as a chart."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.measuring import Row
 
-HEADER = """| Work | Gradwire | Peers | Ratio | Target | At a tenth of the size |
-|---|--:|---|--:|---|--:|"""
+
+def header(scale: float | None) -> str:
+    plain = "| Work | Gradwire | Peers | Ratio | Target |", "|---|--:|---|--:|---|"
+    extra = (f" At {scale:g}× the size |", "--:|") if scale else ("", "")
+    return "\n".join(map(str.__add__, plain, extra))
 
 
 def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
-def table_line(row: Row, smaller: Row | None) -> str:
+def table_line(row: Row, scaled: Mapping[str, Row] | None) -> str:
     peers = ", ".join(f"{name} {_figure(value)}" for name, value in row.others.items())
     if row.at_most is not None:
         ratio, target = f"{row.ratio:.2f}× as much", f"≤ {row.at_most:g}"
     else:
         ratio, target = f"{row.ratio:.2f}×", f"≥ {row.at_least:g}" if row.at_least else ""
     verdict = target if row.met else f"{target}, **missed**"
-    tenth = _ours(smaller) if smaller else ""
-    return f"| {row.work} | {_ours(row)} | {peers} | {ratio} | {verdict} | {tenth} |"
+    cells = [row.work, _ours(row), peers, ratio, verdict]
+    if scaled is not None:
+        cells.append(_ours(scaled[row.work]) if row.work in scaled else "")
+    return f"| {' | '.join(cells)} |"
 
 
 def _ours(row: Row) -> str:

@@ -17,8 +17,8 @@ from benchmarks.measuring import Row, medians
 SECTION = "sparse"
 
 
-def sparse_rows(gw: gradwire.Client, shrink: int) -> Iterator[Row]:
-    side, entries = 100_000 // shrink, 2_000_000 // shrink
+def sparse_rows(gw: gradwire.Client, scale: float) -> Iterator[Row]:
+    side, entries = int(100_000 * scale), int(2_000_000 * scale)
     rng = np.random.default_rng(0)
     coordinates = rng.integers(side, size=(2, entries), dtype=np.int32)
     csr = scipy.sparse.csr_array((rng.random(entries, np.float32), coordinates), (side, side))

@@ -50,15 +50,15 @@ mean((grad(grad(u, x), x) - f) ** 2)
 """
 
 
-def workloads(shrink: int) -> Iterator[Workload]:
-    """`shrink` divides the longest axis of each. The names stay those of the full size."""
+def workloads(scale: float) -> Iterator[Workload]:
+    """`scale` multiplies the longest axis of each. The names stay those of the full size."""
     rng = np.random.default_rng(0)
 
     def normal(*shape: int) -> np.ndarray:
         return rng.standard_normal(shape, np.float32)
 
     def vectors(*names: str, size: int = 2**24) -> dict[str, np.ndarray]:
-        return {name: normal(size // shrink) for name in names}
+        return {name: normal(int(size * scale)) for name in names}
 
     yield Workload(
         "grad of maximum, 2²⁴",
@@ -76,7 +76,7 @@ def workloads(shrink: int) -> Iterator[Workload]:
         "where",
         "double-grad",
         lambda xp, condition, x, y: xp.where(condition, x, y),
-        sides | {"condition": normal(2**24 // shrink) > 0},
+        sides | {"condition": normal(int(2**24 * scale)) > 0},
         ("grad_x", "grad_y", "grad_out_grad"),
         at_least=3,
         near_copy=True,
@@ -90,7 +90,7 @@ def workloads(shrink: int) -> Iterator[Workload]:
         ("grad_x", "grad_out_grad"),
         at_least=3,
     )
-    rows = 4096 // shrink
+    rows = int(4096 * scale)
     for label, shape in [("[4096]", (4096,)), ("[4096, 1]", (rows, 1))]:
         yield Workload(
             f"grad of multiply, [4096, 4096] with {label}",
@@ -109,7 +109,7 @@ def workloads(shrink: int) -> Iterator[Workload]:
         yield Workload(
             f"Rosenbrock {label}, 2²²", ROSENBROCK, mode, rosenbrock, inputs, outputs, 1.5
         )
-    batch = 8192 // shrink
+    batch = int(8192 * scale)
     yield Workload(
         "cross-entropy value and grad, [8192, 1024]",
         CROSS_ENTROPY,
