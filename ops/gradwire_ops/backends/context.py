@@ -1,5 +1,6 @@
 """What a caller lends to one run: memory, and a way to stop it."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
@@ -20,18 +21,20 @@ def allocate_fresh(nbytes: int) -> Array:
 
 
 class StopFlag:
-    """Raised from any thread. Generated kernels read `cell` between blocks, without the GIL."""
+    """Raised from any thread. Generated kernels read `address` between blocks, without the GIL."""
 
     def __init__(self) -> None:
-        self.cell = np.zeros(1, np.int32)
-        self.raised = False
+        self._cell = ctypes.c_int32()
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(self._cell)
 
     def stop(self) -> None:
-        self.raised = True
-        self.cell[0] = 1
+        self._cell.value = 1
 
     def check(self) -> None:
-        if self.raised:
+        if self._cell:
             raise StoppedError
 
 

@@ -137,8 +137,9 @@ def _roll(x: Node, shift: Sequence[int], axis: Sequence[int] | None) -> Node:
         raise InvalidRequestError(
             f"shift {list(shift)} and axis {list(axis)} differ in length", "attrs.shift"
         )
-    for step in range(len(axis) if len(shift) == 1 else len(shift)):
-        along = checked_axis(axis[step % len(axis)], x.ndim)
+    axes = [checked_axis(one, x.ndim) for one in axis]
+    for step in range(len(axes) if len(shift) == 1 else len(shift)):
+        along = axes[step % len(axes)]
         cut = -shift[step % len(shift)] % max(x.shape[along], 1)
         x = concat([slice_axis(x, along, cut, None), slice_axis(x, along, 0, cut)], along)
     return x

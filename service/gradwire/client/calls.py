@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -85,6 +86,7 @@ def stored_name(tensor: str | Ref) -> str:
     return name
 
 
+@lru_cache(maxsize=256)
 def _path(*segments: str) -> str:
     # A name of dots would otherwise be read as a step up the path.
     escaped = (

@@ -17,13 +17,15 @@ from gradwire.wire.arrays import host_array
 from gradwire.wire.forms import make_sparse
 from gradwire.wire.media import LARGE
 from gradwire_ops.errors import InvalidTensorError, quoted
-from gradwire_ops.tensor.dense import Array, BareList, ShapeOnly, check_dense_shape
-from gradwire_ops.tensor.dtypes import BFLOAT16, FLOAT64, INT64, UINT64
+from gradwire_ops.tensor.dense import MAX_RANK, Array, BareList, ShapeOnly, check_dense_shape
+from gradwire_ops.tensor.dtypes import BFLOAT16, FLOAT64, INT64, NAMES, UINT64
 from gradwire_ops.tensor.sparse import Sparse, coo, csr
 from gradwire_ops.tensor.values import TensorSpec
 
 
 def to_argument(value: Any) -> Argument:
+    if type(value) is np.ndarray and value.dtype in NAMES and value.size and value.ndim <= MAX_RANK:
+        return value
     if isinstance(value, np.ndarray | np.generic | bool | complex):
         return _array(value)
     if isinstance(value, int | float):
@@ -54,6 +56,8 @@ def to_argument(value: Any) -> Argument:
 
 def to_value(output: Output, own: Callable[[Array], Array]) -> Any:
     """`own` makes an array the caller's to keep and to write to."""
+    if isinstance(output, np.ndarray):
+        return own(output)
     if isinstance(output, Stored):
         return Ref(output.name, output.dtype, output.shape)
     if isinstance(output, TensorSpec):

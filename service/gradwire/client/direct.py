@@ -4,7 +4,9 @@ httpx takes longer over a small call than the server does, and copies a large re
 It still serves whatever needs more than this: TLS, a proxy, a password in the URL, cookies.
 """
 
+import select
 import socket
+import sys
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -79,7 +81,6 @@ class DirectLink:
             except IndexError:
                 return None
             if time.monotonic() - since < _IDLE_SECONDS and _is_silent(connection):
-                connection.settimeout(self._timeout)
                 return connection
             connection.close()
 
@@ -200,9 +201,8 @@ class _Reply:
 
 def _is_silent(connection: socket.socket) -> bool:
     """An idle connection with anything to read has been closed by the other side."""
-    connection.setblocking(False)
-    try:
-        connection.recv(1)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+    if sys.platform == "win32":
+        return not select.select([connection], [], [], 0)[0]
+    watch = select.poll()  # Elsewhere `select` fails on descriptors above 1023.
+    watch.register(connection, select.POLLIN)
+    return not watch.poll(0)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from gradwire.wire.media import LARGE
 from gradwire_ops.backends.context import allocate_fresh
 from gradwire_ops.tensor.dense import Array
 
@@ -33,7 +34,9 @@ class Buffers:
         self._spare: deque[Array] = deque(maxlen=1)
 
     def take(self, nbytes: int) -> memoryview:
-        """Aligned bytes, which are used again only once every view of them is gone."""
+        """Bytes that are used again only once every view of them is gone."""
+        if nbytes < LARGE:  # Its arrays will be copied out, so it need not be aligned.
+            return memoryview(bytearray(nbytes))
         if not _SMALLEST_KEPT <= nbytes <= _LARGEST_KEPT:
             return allocate_fresh(nbytes).data
         try:

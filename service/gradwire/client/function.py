@@ -160,6 +160,8 @@ def _arguments(field: str, values: Mapping[str, Any]) -> dict[str, Argument]:
 
 def _plain(value: Any, field: str) -> object:
     """An option as JSON would give it, so that it means the same in process and on the wire."""
+    if type(value) in (str, bool):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple | range):

@@ -106,7 +106,7 @@ class Task:
             "mode": call.mode,
             "device": self.job.device,
             "engine": self.job.engine,
-            "compute_ms": round(self.seconds * 1000, 3),
+            "compute_ms": round(self.seconds * 1e6) / 1000,
             "request_id": request_id,
             "instance": INSTANCE,
             "version": __version__,

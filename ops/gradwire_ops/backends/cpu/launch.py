@@ -131,7 +131,7 @@ class ChunkedLaunch:
         for node in self.writes:
             buffers[node] = context.empty(node.shape, node.dtype)
         arguments = self.arguments.copy()
-        arguments[STOP_FLAG] = context.stop.cell.ctypes.data
+        arguments[STOP_FLAG] = context.stop.address
         for position, node in self._buffers:
             arguments[position] += buffers[node].ctypes.data
         tables = {}

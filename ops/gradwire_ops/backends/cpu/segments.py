@@ -69,9 +69,7 @@ class SegmentRoutine(NamedTuple):
         span = max(1, runs * _CHUNK_ENTRIES // (entries + 4 * runs + 1))
         chunks = -(-runs // span)
         addresses = (array.ctypes.data for array in (offsets, output, values))
-        arguments = np.array(
-            [0, chunks, context.stop.cell.ctypes.data, runs, span, *addresses], INT64
-        )
+        arguments = np.array([0, chunks, context.stop.address, runs, span, *addresses], INT64)
         workers.share(lambda: compiled.call(arguments.ctypes.data), chunks)
         return output
 

@@ -102,7 +102,7 @@ class Sweep:
         fields[:, 0] = np.concatenate([arguments for arguments, _ in bound]) + self._offsets
         fields[:, 0] += homes[:, None] * self._is_local
 
-        header = [0, self._blocks, context.stop.cell.ctypes.data, 0, len(self._steps)]
+        header = [0, self._blocks, context.stop.address, 0, len(self._steps)]
         header += [self._steps.ctypes.data, fields.ctypes.data, len(kernels)]
         for kernel, start in zip(kernels, self._starts, strict=False):
             header += [kernel.address, start]
