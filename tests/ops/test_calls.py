@@ -69,6 +69,7 @@ def test_refusals_name_their_cause(target, mode, inputs, fields, refusal, words)
         ("transpose", {"x": [[1]]}, {"axes": 0}, "attrs.axes"),
         ("squeeze", {"x": [1, 2]}, {"axis": 0}, "attrs.axis"),
         ("roll", {"x": [[1]]}, {"shift": [1, 2, 3], "axis": [0, 1]}, "attrs.shift"),
+        ("roll", {"x": [1]}, {"shift": [], "axis": 9}, "attrs.axis"),
         ("astype", {"x": [1j]}, {"dtype": "float32"}, "attrs.dtype"),
         ("einsum", {"x0": [1], "x1": [1]}, {"equation": "i,ij"}, "inputs.x1"),
         ("einsum", {"x0": [1, 2], "x1": [1, 2, 3]}, {"equation": "i,i"}, "inputs.x1"),
