@@ -84,7 +84,7 @@ def plain_runtime(monkeypatch):
     return Runtime()
 
 
-@pytest.mark.parametrize("name", ["sin", "pow", "gelu", "sum", "take", "pad"])
+@pytest.mark.parametrize("name", ["sin", "pow", "gelu", "sum", "take", "pad", "cumsum"])
 def test_without_vector_extensions(plain_runtime, name):
     compare(OPS[name], OPS[name].samples[0], FLOAT32, ["grad"], plain_runtime)
 

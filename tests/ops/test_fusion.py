@@ -104,6 +104,16 @@ def test_reductions_of_rarely_selected_values_miss_none(density):
         assert_equal(got[name], eval(formula, vars(np) | {"x": x, "m": m}))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 50, 17), (700, 3, 129), (2, 70_001, 2)])
+def test_a_scan_has_the_bits_of_numpys_in_float64(dtype, shape):
+    x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
+    x.flat[[0, -1]] = np.inf, -0.0
+    for axis in range(3):
+        got = forward("cumsum", {"x": misaligned(x)}, attrs={"axis": axis}, engine="fused")
+        assert got.tobytes() == x.cumsum(axis, "float64").astype(dtype).tobytes()
+
+
 def test_a_long_chain_is_cut_into_kernels():
     program = "h = x\n" + "h = sin(h) + x / 4\n" * 150 + "sum(h)"
     assert_agree(program, "grad", {"x": np.linspace(-1, 1, 21)})

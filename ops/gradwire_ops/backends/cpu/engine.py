@@ -14,6 +14,7 @@ from gradwire_ops.backends.cpu.jit import Compiled, Target, host_target
 from gradwire_ops.backends.cpu.launch import ChunkedLaunch
 from gradwire_ops.backends.cpu.marking import Marking, mark
 from gradwire_ops.backends.cpu.render import render
+from gradwire_ops.backends.cpu.scan import Scan
 from gradwire_ops.backends.cpu.segments import SegmentRoutine
 from gradwire_ops.backends.cpu.sweep import Driver, Sweep
 from gradwire_ops.backends.cpu.workers import Workers
@@ -23,6 +24,7 @@ from gradwire_ops.graph.indexing import EXPAND_RUNS, SCATTER_SUM, SEGMENT_SUM, e
 from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.patterns import OCCUPIED, occupied_with
+from gradwire_ops.graph.reductions import CUMSUM
 from gradwire_ops.plan.fusion import fuse, prefer_fusable
 from gradwire_ops.plan.kernel import Kernel, Launch, LibraryCall, Plan, Step
 from gradwire_ops.plan.lifetimes import Usage, library_scratch, lifetimes
@@ -31,7 +33,6 @@ from gradwire_ops.plan.strided import View
 from gradwire_ops.tensor.dtypes import FLOAT32, FLOAT64, OPAQUE
 
 _KERNEL_CACHE_BYTES = 48 * 2**20
-_BY_RUNS = (EXPAND_RUNS, SEGMENT_SUM)
 
 _Ready: TypeAlias = ChunkedLaunch | Sweep | LibraryCall
 
@@ -48,7 +49,7 @@ class CpuEngine:
         outputs = lower(roots, _rewrite)
         return CpuExecutable(self, fuse(outputs, scatters_fuse=True), len(outputs[0].graph))
 
-    def compiled(self, source: Kernel | SegmentRoutine | Driver | Marking) -> Compiled:
+    def compiled(self, source: Kernel | SegmentRoutine | Scan | Driver | Marking) -> Compiled:
         found = self.kernels.get(source)
         if found is None:
             target = self._target or host_target()
@@ -66,7 +67,7 @@ class CpuExecutable:
         kept, planned = {view.buffer for view in plan.outputs}, list(in_blocks(plan.steps))
         needed = kept.union(*(step.reads for step in planned))
         steps = [self._ready(step, needed) for step in planned]
-        calls = [s for s in steps if isinstance(s, LibraryCall) and s.node.op not in _BY_RUNS]
+        calls = [s for s in steps if isinstance(s, LibraryCall) and not _routine(s.node)]
         self.aligned_inputs = {buffer for call in calls for buffer in call.reads}
         usages = [
             Usage(step.reads, {node: node.nbytes for node in ready.writes}, self._scratch(ready))
@@ -101,8 +102,7 @@ class CpuExecutable:
         operands = [_array(view, buffers) for view in call.operands]
         if node.op is MATMUL:
             return blas.multiply(node, operands[0], operands[1], context, engine.workers)
-        if node.op in _BY_RUNS:
-            routine = SegmentRoutine.of(node)
+        if routine := _routine(node):
             return routine.run(engine.compiled(routine), node, operands, context, engine.workers)
         if node.op is OCCUPIED:
             return occupied_with(partial(mark, engine.compiled), node, operands[0])
@@ -114,7 +114,16 @@ class CpuExecutable:
             return step.scratch
         if step.node.op is MATMUL:
             return blas.scratch_bytes(step.node, self._engine.workers)
-        return 0 if step.node.op in _BY_RUNS else library_scratch(step.node)
+        return 0 if _routine(step.node) else library_scratch(step.node)
+
+
+def _routine(node: Node) -> SegmentRoutine | Scan | None:
+    """Generated code that stands in for a library call."""
+    if node.op in (EXPAND_RUNS, SEGMENT_SUM):
+        return SegmentRoutine.of(node)
+    if node.op is CUMSUM and node.dtype == node.inputs[0].dtype in (FLOAT32, FLOAT64):
+        return Scan.of(node)
+    return None
 
 
 def _rewrite(node: Node) -> Node | None:

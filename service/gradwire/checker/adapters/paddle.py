@@ -44,6 +44,8 @@ def _scan(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _layer_norm(x: Any, eps: float, **parameters: Any) -> Any:
+    if x.ndim < 2:
+        raise NotImplementedError("layer_norm needs a batch axis")
     return nn.layer_norm(x, x.shape[-1:], epsilon=eps, **parameters)
 
 

@@ -1,0 +1,84 @@
+"""A generated `cumsum` of floats. It adds in NumPy's order and in float64, so the bits agree."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.cpu.arguments import HEADER, each_chunk
+from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant
+from gradwire_ops.backends.cpu.instructions import compute
+from gradwire_ops.backends.cpu.jit import Compiled, Target
+from gradwire_ops.backends.cpu.memory import first_lanes, load, memory_type, store
+from gradwire_ops.backends.cpu.workers import Workers
+from gradwire_ops.graph.node import Node
+from gradwire_ops.tensor.dense import Array
+from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
+
+_CHUNK_ELEMENTS = 2**17
+_STRIPS, _SPAN, _LENGTH, _WIDTH, _INPUT, _OUTPUT = range(HEADER, HEADER + 6)
+
+
+class Scan(NamedTuple):
+    """Along the middle axis of [outer, length, width]. A strip is that many columns of a matrix."""
+
+    dtype: DType
+    strip: int
+
+    @classmethod
+    def of(cls, node: Node) -> "Scan":
+        width = _extents(node)[2]
+        return cls(node.dtype, 1 if width == 1 else 16 if width < 64 else 64)
+
+    def render(self, target: Target) -> str:
+        e, element, zero = Emitter(target), memory_type(self.dtype), constant(0, "i64")
+        strips, span, length, width = map(e.argument, (_STRIPS, _SPAN, _LENGTH, _WIDTH))
+        source, output = e.argument(_INPUT, "ptr"), e.argument(_OUTPUT, "ptr")
+        across = e.binary("udiv", e.binary("add", width, self.strip - 1), self.strip)
+        lanes, columns = e.lanes if self.strip > 1 else 0, range(0, self.strip, e.lanes)
+
+        def step(at: Value, mask: Value | None, total: Value) -> Value:
+            value = load(e, e.advance(source, element, at), element, lanes, mask)
+            total = e.binary("fadd", total, compute(e, "cast", [value], self.dtype, FLOAT64))
+            narrow = compute(e, "cast", [total], FLOAT64, self.dtype)
+            store(e, e.advance(output, element, at), narrow, mask)
+            return total
+
+        with each_chunk(e) as chunk:
+            first = e.binary("mul", chunk, span)
+            with e.loop(first, e.intrinsic("smin", e.binary("add", first, span), strips), 1) as s:
+                top = e.binary("mul", e.binary("udiv", s.index, across), length)
+                left = e.binary("mul", e.binary("urem", s.index, across), self.strip)
+                lefts = [e.binary("add", left, column) for column in columns]
+                rooms = [e.intrinsic("smax", e.binary("sub", width, at), zero) for at in lefts]
+                masks = [first_lanes(e, room) if lanes else None for room in rooms]
+                # -0 is the one number that changes nothing when added to.
+                nothing = [constant(-0.0, "double", lanes)] * len(columns)
+                with e.loop(top, e.binary("add", top, length), 1, nothing) as row:
+                    start = e.binary("mul", row.index, width)
+                    places = [e.binary("add", start, at) for at in lefts]
+                    row.carried = list(map(step, places, masks, row.carried))
+        return e.module()
+
+    def run(
+        self,
+        compiled: Compiled,
+        node: Node,
+        operands: list[Array],
+        context: RunContext,
+        workers: Workers,
+    ) -> Array:
+        (outer, length, width), output = _extents(node), context.empty(node.shape, node.dtype)
+        strips = outer * -(-width // self.strip)
+        span = -(-_CHUNK_ELEMENTS // (length * min(width, self.strip)))
+        chunks = -(-strips // span)
+        fields = [0, chunks, context.stop.address, strips, span, length, width]
+        arguments = np.array([*fields, operands[0].ctypes.data, output.ctypes.data], INT64)
+        workers.share(lambda: compiled.call(arguments.ctypes.data), chunks)
+        return output
+
+
+def _extents(node: Node) -> tuple[int, int, int]:
+    (axis,), shape = node.attrs, node.shape
+    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
