@@ -100,3 +100,20 @@ def test_what_only_a_sweep_reads_is_never_whole_in_memory():
     inputs = {"x": x, "grad_out": x}
     job = prepare("layer_norm(x)", "grad", inputs, engine="fused", runtime=Runtime(threads=2))
     assert job.peak_bytes < 1.1 * x.nbytes
+
+
+def test_a_reductions_tables_do_not_grow_with_the_rows():
+    program = "c = x - mean(x, axis=1, keepdims=True); sum(square(c[:, None] - y), axis=(0, 2))"
+    y = np.ones((1024, 16), np.float32)
+    few, many = (
+        prepare(program, "forward", {"x": np.ones((rows, 16), np.float32), "y": y}).peak_bytes
+        for rows in (2**16, 2**20)
+    )
+    assert many < 1.25 * few
+
+
+def test_a_few_costly_rows_are_left_for_all_threads_to_share(sweeps):
+    program = "sum(sin((x - mean(x, axis=1, keepdims=True))[:, :, None] * y))"
+    inputs = {"x": np.ones((5, 55_000), np.float32), "y": np.ones(2048, np.float32)}
+    prepare(program, "forward", inputs, runtime=Runtime())
+    assert not sweeps

@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.accumulators import Accumulator
-from gradwire_ops.backends.cpu.launch import CHUNK_WORK, most_chunks
+from gradwire_ops.backends.cpu.launch import CHUNK_WORK, ENOUGH_CHUNKS, MOST_CHUNKS, most_chunks
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.kernel import Launch, Step
 
@@ -71,6 +71,8 @@ def _can_join(run: list[Launch], launch: Launch) -> bool:
     rows, longer = launch.extents[0], [*run, launch]
     if rows != run[0].extents[0] or run[0].kernel.rank == 1 or len(longer) > _MOST_KERNELS:
         return False
+    if rows < ENOUGH_CHUNKS:  # A block cannot split a row, so threads would go idle.
+        return False
     writers = {buffer: earlier for earlier in run for buffer in earlier.writes}
     for slot, (buffer, *_) in enumerate(launch.accesses):
         if buffer in writers and not (
@@ -104,5 +106,5 @@ def _span(run: list[Launch]) -> int:
     nbytes = sum(buffer.nbytes for buffer in set().union(*map(_walked, run)))
     work = sum(prod(launch.extents) * launch.cost for launch in run)
     # Costly rows get shorter blocks, so that there are enough for every thread.
-    enough = -(-rows * len(run) * CHUNK_WORK // work)
+    enough = max(-(-rows * len(run) * CHUNK_WORK // work), -(-rows // MOST_CHUNKS))
     return min(rows * _BLOCK_BYTES // max(nbytes, 1), enough, rows)

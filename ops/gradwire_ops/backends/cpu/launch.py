@@ -23,10 +23,10 @@ from gradwire_ops.tensor.dense import Array, Shape
 
 # In additions: enough for a chunk to outweigh waking a thread for it.
 CHUNK_WORK = 2**20
-_MOST_CHUNKS = 4096
+MOST_CHUNKS = 4096
 # The tables of all chunks together are at most this fraction of the loop.
 _TABLE_SHARE = 8
-_ENOUGH_CHUNKS = 64
+ENOUGH_CHUNKS = 64
 _WHOLE_VECTORS = 64
 _WIDEST_VECTOR = 16
 _BEYOND_CACHE = 8 * 2**20
@@ -177,20 +177,21 @@ def most_chunks(launch: Launch, axis: int) -> int:
         if sink.route is Route.ROW_TO_OUTPUT:
             return 0
         tables = prod(launch.extents) // (_TABLE_SHARE * prod(_table_shape(launch, sink)))
-        count = min(count, tables, count if sink.route is Route.ROW_TO_TABLE else _ENOUGH_CHUNKS)
+        most = MOST_CHUNKS if sink.route is Route.ROW_TO_TABLE else ENOUGH_CHUNKS
+        count = min(count, tables, most)
     return max(count, 1)
 
 
 def _choose_split(launch: Launch) -> tuple[int, int]:
     """The axis to cut, which is the outermost that gives enough chunks, and a chunk's span."""
     iterations, inner = prod(launch.extents), launch.kernel.rank - 1
-    wanted = max(1, min(iterations * launch.cost // CHUNK_WORK, _MOST_CHUNKS))
+    wanted = max(1, min(iterations * launch.cost // CHUNK_WORK, MOST_CHUNKS))
 
     def chunks_along(axis: int) -> int:
         # Short runs along the inner axis would waste most of each cache line and page.
         runs = max(1, launch.extents[axis] // (1024 if axis == inner else 1))
         return min(wanted, runs, most_chunks(launch, axis))
 
-    axis = max(range(inner + 1), key=lambda axis: min(chunks_along(axis), _ENOUGH_CHUNKS))
+    axis = max(range(inner + 1), key=lambda axis: min(chunks_along(axis), ENOUGH_CHUNKS))
     span = -(-launch.extents[axis] // chunks_along(axis))
     return axis, -(-span // _WHOLE_VECTORS) * _WHOLE_VECTORS if axis == inner else span
