@@ -270,3 +270,9 @@ def test_progress_runs_to_the_total_both_ways(server):
         *earlier, (done, total) = [call[1:] for call in calls if call[0] == direction]
         assert earlier == sorted(earlier) != []
         assert done == total > 1_600_000
+
+
+def test_a_broadcast_array_too_large_to_send_is_refused(gw):
+    with pytest.raises(gradwire.Error, match="too large for a dense tensor") as caught:
+        gw.op("negative").forward(x=np.broadcast_to(np.int8(0), (2**62,)))
+    assert caught.value.code == "invalid_tensor"

@@ -17,14 +17,15 @@ from gradwire.wire.arrays import host_array
 from gradwire.wire.forms import make_sparse
 from gradwire.wire.media import LARGE
 from gradwire_ops.errors import InvalidTensorError, quoted
-from gradwire_ops.tensor.dense import MAX_RANK, Array, BareList, ShapeOnly, check_dense_shape
+from gradwire_ops.tensor.dense import Array, BareList, ShapeOnly, check_dense_shape
 from gradwire_ops.tensor.dtypes import BFLOAT16, FLOAT64, INT64, NAMES, UINT64
 from gradwire_ops.tensor.sparse import Sparse, coo, csr
 from gradwire_ops.tensor.values import TensorSpec
 
 
 def to_argument(value: Any) -> Argument:
-    if type(value) is np.ndarray and value.dtype in NAMES and value.size and value.ndim <= MAX_RANK:
+    if type(value) is np.ndarray and value.dtype in NAMES:
+        check_dense_shape(value.shape)
         return value
     if isinstance(value, np.ndarray | np.generic | bool | complex):
         return _array(value)
