@@ -66,7 +66,7 @@ def test_a_column_read_as_a_row_waits_for_all_of_it(sweeps):
 @pytest.mark.parametrize(
     "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 80))]
 )
-def test_random_programs_in_tiny_blocks_agree_with_the_reference(monkeypatch, sweeps, seed):
+def test_random_programs_in_tiny_blocks_agree_with_the_reference(monkeypatch, seed):
     monkeypatch.setattr(blocking, "_WORTH_BLOCKING", 0)
     monkeypatch.setattr(blocking, "_BLOCK_BYTES", 2**16)
     rng = np.random.default_rng(seed)

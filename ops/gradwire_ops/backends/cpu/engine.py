@@ -50,12 +50,13 @@ class CpuEngine:
         return CpuExecutable(self, fuse(outputs, scatters_fuse=True), len(outputs[0].graph))
 
     def compiled(self, source: Kernel | SegmentRoutine | Scan | Driver | Marking) -> Compiled:
-        found = self.kernels.get(source)
+        key = type(source).__name__, source  # Named tuples of different classes can be equal.
+        found = self.kernels.get(key)
         if found is None:
             target = self._target or host_target()
             text = render(source, target) if isinstance(source, Kernel) else source.render(target)
             found = Compiled(text, target)
-            self.kernels.put(source, found, found.nbytes)
+            self.kernels.put(key, found, found.nbytes)
         return found
 
 

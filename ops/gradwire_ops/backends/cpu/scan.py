@@ -3,21 +3,19 @@
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cpu.arguments import HEADER, each_chunk
 from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant
 from gradwire_ops.backends.cpu.instructions import compute
+from gradwire_ops.backends.cpu.items import FIRST_FIELD, each_item, run_items
 from gradwire_ops.backends.cpu.jit import Compiled, Target
 from gradwire_ops.backends.cpu.memory import first_lanes, load, memory_type, store
 from gradwire_ops.backends.cpu.workers import Workers
 from gradwire_ops.graph.node import Node
 from gradwire_ops.tensor.dense import Array
-from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
+from gradwire_ops.tensor.dtypes import FLOAT64, DType
 
 _CHUNK_ELEMENTS = 2**17
-_STRIPS, _SPAN, _LENGTH, _WIDTH, _INPUT, _OUTPUT = range(HEADER, HEADER + 6)
+_LENGTH, _WIDTH, _INPUT, _OUTPUT = range(FIRST_FIELD, FIRST_FIELD + 4)
 
 
 class Scan(NamedTuple):
@@ -33,7 +31,7 @@ class Scan(NamedTuple):
 
     def render(self, target: Target) -> str:
         e, element, zero = Emitter(target), memory_type(self.dtype), constant(0, "i64")
-        strips, span, length, width = map(e.argument, (_STRIPS, _SPAN, _LENGTH, _WIDTH))
+        length, width = e.argument(_LENGTH), e.argument(_WIDTH)
         source, output = e.argument(_INPUT, "ptr"), e.argument(_OUTPUT, "ptr")
         across = e.binary("udiv", e.binary("add", width, self.strip - 1), self.strip)
         lanes, columns = e.lanes if self.strip > 1 else 0, range(0, self.strip, e.lanes)
@@ -45,20 +43,18 @@ class Scan(NamedTuple):
             store(e, e.advance(output, element, at), narrow, mask)
             return total
 
-        with each_chunk(e) as chunk:
-            first = e.binary("mul", chunk, span)
-            with e.loop(first, e.intrinsic("smin", e.binary("add", first, span), strips), 1) as s:
-                top = e.binary("mul", e.binary("udiv", s.index, across), length)
-                left = e.binary("mul", e.binary("urem", s.index, across), self.strip)
-                lefts = [e.binary("add", left, column) for column in columns]
-                rooms = [e.intrinsic("smax", e.binary("sub", width, at), zero) for at in lefts]
-                masks = [first_lanes(e, room) if lanes else None for room in rooms]
-                # -0 is the one number that changes nothing when added to.
-                nothing = [constant(-0.0, "double", lanes)] * len(columns)
-                with e.loop(top, e.binary("add", top, length), 1, nothing) as row:
-                    start = e.binary("mul", row.index, width)
-                    places = [e.binary("add", start, at) for at in lefts]
-                    row.carried = list(map(step, places, masks, row.carried))
+        with each_item(e) as strip:
+            top = e.binary("mul", e.binary("udiv", strip, across), length)
+            left = e.binary("mul", e.binary("urem", strip, across), self.strip)
+            lefts = [e.binary("add", left, column) for column in columns]
+            rooms = [e.intrinsic("smax", e.binary("sub", width, at), zero) for at in lefts]
+            masks = [first_lanes(e, room) if lanes else None for room in rooms]
+            # -0 is the one number that changes nothing when added to.
+            nothing = [constant(-0.0, "double", lanes)] * len(columns)
+            with e.loop(top, e.binary("add", top, length), 1, nothing) as row:
+                start = e.binary("mul", row.index, width)
+                places = [e.binary("add", start, at) for at in lefts]
+                row.carried = list(map(step, places, masks, row.carried))
         return e.module()
 
     def run(
@@ -72,10 +68,8 @@ class Scan(NamedTuple):
         (outer, length, width), output = _extents(node), context.empty(node.shape, node.dtype)
         strips = outer * -(-width // self.strip)
         span = -(-_CHUNK_ELEMENTS // (length * min(width, self.strip)))
-        chunks = -(-strips // span)
-        fields = [0, chunks, context.stop.address, strips, span, length, width]
-        arguments = np.array([*fields, operands[0].ctypes.data, output.ctypes.data], INT64)
-        workers.share(lambda: compiled.call(arguments.ctypes.data), chunks)
+        fields = [length, width, operands[0].ctypes.data, output.ctypes.data]
+        run_items(compiled, strips, span, fields, context.stop, workers)
         return output
 
 

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
-
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cpu.arguments import HEADER, each_chunk
 from gradwire_ops.backends.cpu.emitter import Emitter, Value, constant
 from gradwire_ops.backends.cpu.instructions import compute
+from gradwire_ops.backends.cpu.items import FIRST_FIELD, each_item, run_items
 from gradwire_ops.backends.cpu.jit import Compiled, Target
 from gradwire_ops.backends.cpu.memory import first_lanes, load, memory_type, store
 from gradwire_ops.backends.cpu.workers import Workers
@@ -19,7 +17,7 @@ from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
 
 _CHUNK_ENTRIES = 2**17
-_RUNS, _SPAN, _OFFSETS, _OUTPUT, _VALUES = range(HEADER, HEADER + 5)
+_OFFSETS, _OUTPUT, _VALUES = range(FIRST_FIELD, FIRST_FIELD + 3)
 
 
 class SegmentRoutine(NamedTuple):
@@ -67,22 +65,17 @@ class SegmentRoutine(NamedTuple):
         if not self.sums:
             output[entries:] = -1
         span = max(1, runs * _CHUNK_ENTRIES // (entries + 4 * runs + 1))
-        chunks = -(-runs // span)
-        addresses = (array.ctypes.data for array in (offsets, output, values))
-        arguments = np.array([0, chunks, context.stop.address, runs, span, *addresses], INT64)
-        workers.share(lambda: compiled.call(arguments.ctypes.data), chunks)
+        addresses = [array.ctypes.data for array in (offsets, output, values)]
+        run_items(compiled, runs, span, addresses, context.stop, workers)
         return output
 
     @contextmanager
     def _each_run(self, e: Emitter) -> Iterator[tuple[Value, Value, Value]]:
-        runs, span, offsets = e.argument(_RUNS), e.argument(_SPAN), e.argument(_OFFSETS, "ptr")
-        element = memory_type(self.offset_dtype)
+        offsets, element = e.argument(_OFFSETS, "ptr"), memory_type(self.offset_dtype)
 
         def offset(run: Value) -> Value:
             narrow = load(e, e.advance(offsets, element, run), element, 0, None)
             return compute(e, "cast", [narrow], self.offset_dtype, INT64)
 
-        with each_chunk(e) as chunk:
-            first = e.binary("mul", chunk, span)
-            with e.loop(first, e.intrinsic("smin", e.binary("add", first, span), runs), 1) as loop:
-                yield loop.index, offset(loop.index), offset(e.binary("add", loop.index, 1))
+        with each_item(e) as run:
+            yield run, offset(run), offset(e.binary("add", run, 1))
