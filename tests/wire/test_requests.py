@@ -105,7 +105,7 @@ def test_a_repeated_key_is_refused(body):
         (b"\x81\xa6inputs\x81\xa1x\xc6\xff\xff\xff\xff", None, "not valid msgpack"),
         (b"{}", MSGPACK, "application/json"),
         (npy(np.ones(2)), JSON, "application/x-npy"),
-        (gzip.compress(b"{}"), None, "Content-Encoding: gzip"),
+        (gzip.compress(b"{}", mtime=0), None, "Content-Encoding: gzip"),
     ],
     ids=lambda value: str(value)[:30],
 )
