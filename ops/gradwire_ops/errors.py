@@ -38,6 +38,18 @@ class InvalidRequestError(RefusalError):
     code = "invalid_request"
 
 
+class InvalidOutputError(InvalidRequestError):
+    """One output cannot be given. Several fields can ask for an output, so it carries the name."""
+
+    output = ""
+
+    @classmethod
+    def of(cls, output: str, detail: str) -> Self:
+        error = cls(detail, "outputs")
+        error.output = output
+        return error
+
+
 class InvalidTensorError(RefusalError):
     code = "invalid_tensor"
 

@@ -37,8 +37,8 @@ def test_put_use_get_list_delete(tight):
     entry |= {"device": "cpu", "bytes": 2400, "expires_in": None}
     assert tight.get("/v1/tensors").json() == {"tensors": [entry]}
     assert tight.delete("/v1/tensors/x").status_code == 204
-    problem(tight.get("/v1/tensors/x"), 404, "unknown_tensor")
-    problem(tight.delete("/v1/tensors/x"), 404, "unknown_tensor")
+    for method in (tight.get, tight.delete):
+        assert problem(method("/v1/tensors/x"), 404, "unknown_tensor")["field"] == "name"
     gone = problem(tight.post(NEGATE, json={"inputs": {"x": stored}}), 404, "unknown_tensor")
     assert gone["field"] == "inputs.x"
 
@@ -109,6 +109,19 @@ def test_outputs_are_stored_all_or_none(tight, store, status, code):
     request = {"program": program, "inputs": {"x": [1]}, "store": store}
     problem(tight.post("/v1/eval/forward", json=request), status, code)
     assert names(tight) == []
+
+
+@pytest.mark.parametrize("bad", ["nope", "word"])
+def test_a_bad_output_is_blamed_on_the_field_that_names_it(tight, bad):
+    def blamed(**fields):
+        request = {"program": "word = 'a'; y = -x", "inputs": {"x": [1]}, **fields}
+        response = tight.post("/v1/eval/forward", json=request)
+        return problem(response, 422, "invalid_request")["field"]
+
+    assert blamed(store={bad: "a"}) == "store"
+    assert blamed(store={bad: "a"}, outputs=["y"]) == "store"
+    assert blamed(store={"y": "a"}, outputs=[bad]) == "outputs"
+    assert blamed(store={"y": "a"}, outputs=["y", "y"]) == "outputs"
 
 
 def test_a_full_store_refuses_and_evicts_nothing(tight):

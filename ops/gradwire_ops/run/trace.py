@@ -7,6 +7,7 @@ from functools import cached_property
 from gradwire_ops.catalog.declaration import Op
 from gradwire_ops.catalog.operands import Value, as_node, carrier_of
 from gradwire_ops.errors import (
+    InvalidOutputError,
     InvalidRequestError,
     NotDifferentiableError,
     RefusalError,
@@ -93,7 +94,7 @@ class _Tracer:
             try:
                 return as_tensor(self.binder.graph, self.values[subject])
             except RefusalError:
-                raise InvalidRequestError(f"{quoted(subject)} is not a tensor", "outputs") from None
+                raise InvalidOutputError.of(subject, f"{quoted(subject)} is not a tensor") from None
         if role is Role.GRADIENT:
             of, found = self.inputs[subject], self._gradients[subject]
         else:
@@ -196,5 +197,5 @@ class _Tracer:
             raise InvalidRequestError("outputs must name at least one output, each once", "outputs")
         for name in names:
             if name not in offered:
-                raise InvalidRequestError(unknown_name("output", name, offered), "outputs")
+                raise InvalidOutputError.of(name, unknown_name("output", name, offered))
         return [offered[name] for name in names]

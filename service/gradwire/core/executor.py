@@ -16,7 +16,7 @@ from gradwire.core.store import DEFAULT_TENANT, Entry, Snapshot, Store, charge_f
 from gradwire.core.targets import Target
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.catalog.declaration import Op
-from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted
+from gradwire_ops.errors import InvalidOutputError, InvalidRequestError, RefusalError, quoted
 from gradwire_ops.program.parse import Program, parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Job, Runtime
@@ -200,8 +200,10 @@ class Executor:
             return _CheckTask(self, bound, check, perf_counter() - started)
         try:
             job = self.runtime.prepare(bound.call)
-        except RefusalError as error:
-            raise _blame_store(error, bound) from None
+        except InvalidOutputError as error:
+            if error.output in bound.call.keep:
+                error.field = "store"
+            raise
         return Task(self, bound, job, perf_counter() - started)
 
     def prepare_quick(self, bound: Bound) -> Task | None:
@@ -285,10 +287,3 @@ def _destinations(target: Target, request: Request) -> dict[str, str]:
             )
         destinations[name] = output
     return destinations
-
-
-def _blame_store(error: RefusalError, bound: Bound) -> RefusalError:
-    """`store` adds to `outputs`, so a fault there may be in a field that was never sent."""
-    if error.field == "outputs" and bound.call.keep.issuperset(bound.call.outputs or [""]):
-        error.field = "store"
-    return error

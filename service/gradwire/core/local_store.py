@@ -81,7 +81,7 @@ class Ledger(Generic[E]):
         with self._lock:
             self._drop_expired()
             if name not in self._slots(tenant):
-                raise self._unknown(tenant, name)
+                raise self._unknown(tenant, name, "name")
             self._set(tenant, name, None)
 
     def listing(self, tenant: str) -> list[Listed]:
@@ -153,7 +153,7 @@ class Ledger(Generic[E]):
                 else:
                     self._next_expiry = min(self._next_expiry, slot.expires)
 
-    def _unknown(self, tenant: str, name: str, field: str | None = None) -> UnknownTensorError:
+    def _unknown(self, tenant: str, name: str, field: str) -> UnknownTensorError:
         others = (known for known in reversed(self._slots(tenant)) if known != name)
         detail = unknown_name("stored tensor", name, islice(others, _MOST_NAMES_COMPARED))
         return UnknownTensorError(detail, field)
