@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.errors import InvalidTensorError, ShapeMismatchError
+from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor import sparse
 from gradwire_ops.tensor.dense import ShapeOnly
 from gradwire_ops.tensor.dtypes import ALL, BOOL, FLOAT32
@@ -271,3 +272,14 @@ def test_a_large_sum_stores_just_the_columns_that_have_entries(index_dtype):
     columns, counts = np.unique(indices[1], return_counts=True)
     assert_equal(got.pattern.indices, columns[None])
     assert_equal(got.values, counts.astype(float))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_a_column_that_only_one_thread_meets_is_stored(threads):
+    columns = np.zeros(500_003, np.int32)
+    rare = [0, 166_667, 166_668, 250_001, 250_002, 333_335, 333_336, 500_002]
+    columns[rare] = 7 * np.arange(1, 9)
+    x = sparse.coo([1, 100], np.stack([0 * columns, columns]), np.ones(len(columns)))
+    got = forward("sum", {"x": x}, attrs={"axis": 0}, engine="fused", runtime=Runtime(threads))
+    assert_equal(got.pattern.indices, 7 * np.arange(9, dtype=np.int32)[None])
+    assert_equal(got.values, [499_995.0] + [1.0] * 8)

@@ -106,7 +106,7 @@ class CpuExecutable:
         if routine := _routine(node):
             return routine.run(engine.compiled(routine), node, operands, context, engine.workers)
         if node.op is OCCUPIED:
-            return occupied_with(partial(mark, engine.compiled), node, operands[0])
+            return occupied_with(partial(mark, engine.compiled, engine.workers), node, operands[0])
         result = evaluate(np, node, *operands)
         return result if node.dtype == OPAQUE else np.asarray(result, order="C")
 

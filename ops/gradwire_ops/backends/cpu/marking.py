@@ -1,6 +1,7 @@
 """A generated routine that finds which keys occur, several times faster than NumPy's indexing."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,14 @@ import numpy as np
 from gradwire_ops.backends.cpu.emitter import Emitter, constant
 from gradwire_ops.backends.cpu.jit import Compiled, Target
 from gradwire_ops.backends.cpu.memory import load, memory_type, store
+from gradwire_ops.backends.cpu.workers import Workers
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import INT64, DType
 
 _SEEN, _KEYS, _COUNT = range(3)
+# A part must outweigh waking a thread for it, and clearing and merging its table.
+_LEAST_KEYS = 2**17
+_KEYS_PER_CELL = 2
 
 
 class Marking(NamedTuple):
@@ -26,8 +31,22 @@ class Marking(NamedTuple):
         return e.module()
 
 
-def mark(compiled: Callable[[Marking], Compiled], seen: Array, keys: Array) -> None:
-    """`keys` come from a validated pattern. One thread: two would fight over the same bytes."""
-    routine, keys = compiled(Marking(keys.dtype)), np.ascontiguousarray(keys)
-    arguments = np.array([seen.ctypes.data, keys.ctypes.data, len(keys)], INT64)
-    routine.call(arguments.ctypes.data)
+def mark(
+    compiled: Callable[[Marking], Compiled], workers: Workers, seen: Array, keys: Array
+) -> None:
+    """`keys` come from a validated pattern.
+
+    Each thread marks a table of its own, or they would fight over the same cache lines.
+    """
+    routine = compiled(Marking(keys.dtype))
+    parts = max(1, min(workers.count, len(keys) // max(_LEAST_KEYS, _KEYS_PER_CELL * len(seen))))
+    tables = [seen, *(np.zeros_like(seen) for _ in range(parts - 1))]
+
+    def mark_part(table: Array, part: Array) -> None:
+        arguments = np.array([table.ctypes.data, part.ctypes.data, len(part)], INT64)
+        routine.call(arguments.ctypes.data)
+
+    pairs = zip(tables, np.array_split(np.ascontiguousarray(keys), parts), strict=True)
+    workers.each(partial(mark_part, *pair) for pair in pairs)
+    for table in tables[1:]:
+        seen |= table
