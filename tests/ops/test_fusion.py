@@ -10,6 +10,7 @@ from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.cpu.engine import CpuEngine
 from gradwire_ops.backends.cpu.workers import Workers
 from gradwire_ops.errors import StoppedError
+from gradwire_ops.interruption import interruptible
 from gradwire_ops.run.runtime import Runtime
 from tests.ops.running import assert_equal, forward, on_both_engines, prepare, run
 from tests.ops.sparse_tensors import whole_numbers
@@ -217,3 +218,23 @@ def test_the_stop_flag_ends_a_running_kernel():
     context = RunContext(allocate)
     with pytest.raises(StoppedError):
         job.run(context)
+
+
+@on_both_engines
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_interrupted_planning_leaves_nothing_half_made(engine, share):
+    call = "sum(x[1:] * x[:-1]) + sum(x)**2", "grad", {"x": np.array([1.0, 2.0, 3.0])}
+    checks = []
+    with interruptible(lambda: checks.append(None)):
+        prepare(*call, engine=engine, runtime=Runtime())
+    del checks[round(share * (len(checks) - 1)) :]
+
+    def check():
+        if not checks:
+            raise StoppedError
+        checks.pop()
+
+    runtime = Runtime()
+    with pytest.raises(StoppedError), interruptible(check):
+        prepare(*call, engine=engine, runtime=runtime)
+    assert_equal(run(*call, engine=engine, runtime=runtime)["grad_x"], [14.0, 16.0, 14.0])

@@ -1,4 +1,4 @@
-"""`gradwire serve` on uvicorn's stock protocol, with faults that a request's id switches on."""
+"""`gradwire serve` on uvicorn's stock protocol, with faults that a request switches on."""
 
 import os
 import time
@@ -7,11 +7,19 @@ from pathlib import Path
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from gradwire.cli.main import main
-from gradwire.core.executor import Task
+from gradwire.core.executor import Executor, Task
 from gradwire.server import run
+from gradwire_ops.interruption import checkpoint
 from gradwire_ops.run.runtime import Runtime
 
-real_run = Task.run
+real_prepare, real_run = Executor.prepare, Task.run
+
+
+def rigged_prepare(executor, bound):
+    while "endless" in bound.call.inputs:
+        checkpoint()
+        time.sleep(0.01)
+    return real_prepare(executor, bound)
 
 
 def rigged_run(task, context, request_id):
@@ -28,6 +36,6 @@ def rigged_run(task, context, request_id):
 
 
 if __name__ == "__main__":
-    Task.run = rigged_run
+    Executor.prepare, Task.run = rigged_prepare, rigged_run
     run.GuardedProtocol = lambda io_timeout, report, **options: H11Protocol(**options)
     main()

@@ -60,6 +60,12 @@ def test_a_504_does_not_wait_for_a_call_that_cannot_be_stopped(call, unstick):
     problem(call.get("/v1/tensors/late"), 404, "unknown_tensor")
 
 
+def test_a_deadline_stops_planning(call):
+    request = {"program": "-endless", "inputs": {"endless": 1}}
+    problem(call.post("/v1/eval/forward", json=request), 504, "deadline_exceeded")
+    wait_until_idle(call)
+
+
 def test_a_bug_is_a_problem_reply_and_is_logged_without_its_message(rigged, call):
     response = call.post(NEGATE, json={"inputs": {"x": 31415926}}, headers={"x-request-id": "bug"})
     problem(response, 500, "internal")

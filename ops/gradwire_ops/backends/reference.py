@@ -12,6 +12,7 @@ from gradwire_ops.graph.leaves import CONSTANT, INPUT, QUANTITY
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import Elementwise, Form
 from gradwire_ops.graph.views import PAD, TRANSPOSE
+from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.lifetimes import Lifetimes, Usage, library_scratch, lifetimes
 from gradwire_ops.plan.lower import lower
 from gradwire_ops.plan.strided import is_regrouping
@@ -80,6 +81,7 @@ def op_by_op_lifetimes(steps: Sequence[Node], outputs: Sequence[Node]) -> Lifeti
     bases: dict[Node, tuple[Node, ...]] = {}
     usages = []
     for node in steps:
+        checkpoint()
         is_view = node.op.form is Form.VIEW and node.op is not PAD
         if is_view:
             source = node.inputs[0]

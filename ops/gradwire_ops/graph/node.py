@@ -7,6 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gradwire_ops.errors import InvalidProgramError, OverBudgetError, ShapeMismatchError
+from gradwire_ops.interruption import checkpoint
 from gradwire_ops.tensor.dense import Shape, is_addressable
 from gradwire_ops.tensor.dtypes import DType
 
@@ -121,6 +122,7 @@ class Graph:
         return found
 
     def spend(self, steps: int) -> None:
+        checkpoint()
         self._steps_left -= steps
         if self._steps_left < 0 or len(self._nodes) >= self._max_nodes:
             raise InvalidProgramError(

@@ -9,6 +9,7 @@ from gradwire_ops.graph.leaves import CONSTANT, IOTA, constant_value
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form
 from gradwire_ops.graph.views import PAD
+from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.kernel import Access, Launch, Sink
 from gradwire_ops.plan.loops import simplified_launch
 from gradwire_ops.plan.scalars import Code, Parts
@@ -51,6 +52,7 @@ class KernelBuilder:
     def __init__(
         self, roots: Sequence[Node], storage: Storage, costly: dict[Node, "KernelBuilder"]
     ) -> None:
+        checkpoint()
         self._shape = loop_shape(roots[0])
         self._own = identity_map(self._shape)
         self._storage, self._costly = storage, costly
@@ -69,6 +71,7 @@ class KernelBuilder:
             self._sinks[node] = [Sink(slot, value) for slot, value in pairs]
 
     def launch(self) -> Launch:
+        checkpoint()
         sinks = [sink for group in self._sinks.values() for sink in group]
         accesses = list(self._accesses)
         return simplified_launch(self._shape, accesses, self._code.instructions, sinks, self._cost)

@@ -14,6 +14,7 @@ from gradwire_ops.graph.leaves import INPUT, constant_value
 from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form
+from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.builder import KernelBuilder, is_accumulated, loop_shape
 from gradwire_ops.plan.kernel import LibraryCall, Plan
 from gradwire_ops.plan.storage import MOST_IN_A_KERNEL, Storage, own_cost
@@ -65,6 +66,7 @@ class _Needs(NamedTuple):
 
 
 def _needs(root: Node, storage: Storage) -> _Needs:
+    checkpoint()
     if storage.is_library(root):
         return _Needs(set(), {storage.views[source].buffer for source in root.inputs}, set())
     needs = _Needs(set(), set(), {root})

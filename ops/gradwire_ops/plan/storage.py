@@ -13,6 +13,7 @@ from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import Elementwise, Form
 from gradwire_ops.graph.views import BROADCAST, PAD, RESHAPE, SLICE
+from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.strided import (
     View,
     identity_map,
@@ -117,6 +118,7 @@ class Storage:
             return {source: _LOAD_COST} if source in self.views else cones[source]
 
         for node in self.order:
+            checkpoint()
             inputs = () if self.is_library(node) else node.inputs
             if node.op.form is Form.VIEW:
                 limit = _MOST_UNDER_BROADCAST if node.op is BROADCAST else _MOST_UNDER_VIEW

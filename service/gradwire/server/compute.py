@@ -19,6 +19,7 @@ from gradwire.server.service import Service
 from gradwire.wire import Body
 from gradwire.wire.budget import Reserve
 from gradwire_ops.backends.context import RunContext
+from gradwire_ops.interruption import interruptible
 from gradwire_ops.run.modes import check_mode
 
 # Within these, a step takes less time than handing it to a thread and back would be worth.
@@ -64,7 +65,8 @@ async def compute(
         task = quick = executor.prepare_quick(bound)
         if task is None:
             yield planning
-            task = executor.prepare(bound)
+            with interruptible(passage.stop.check):
+                task = executor.prepare(bound)
         record.device, record.engine = task.job.device, task.job.engine
 
         task.check_memory(passage.reservation)

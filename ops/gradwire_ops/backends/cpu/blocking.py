@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gradwire_ops.backends.cpu.accumulators import Accumulator
 from gradwire_ops.backends.cpu.launch import CHUNK_WORK, ENOUGH_CHUNKS, MOST_CHUNKS, most_chunks
 from gradwire_ops.graph.node import Node
+from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.kernel import Launch, Step
 
 # A block stays in a core's own cache.
@@ -41,6 +42,7 @@ def in_blocks(steps: Sequence[Step]) -> Iterator[Step | Blocked]:
     """The same steps in the same order, with runs of them joined where that saves reading."""
     run: list[Launch] = []
     for step in steps:
+        checkpoint()
         if isinstance(step, Launch) and run and _can_join(run, step):
             run.append(step)
             continue

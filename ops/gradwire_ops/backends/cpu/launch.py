@@ -17,6 +17,7 @@ from gradwire_ops.backends.cpu.arguments import STOP_FLAG, AxisFields, SlotField
 from gradwire_ops.backends.cpu.jit import Compiled
 from gradwire_ops.backends.cpu.workers import Workers
 from gradwire_ops.graph.node import Node
+from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.kernel import Access, Kernel, Launch
 from gradwire_ops.plan.strided import row_major
 from gradwire_ops.tensor.dense import Array, Shape
@@ -72,6 +73,7 @@ class ChunkedLaunch:
         supplied: Collection[Node] = (),
         reread: Collection[Node] = (),
     ) -> None:
+        checkpoint()
         self.kernel = kernel = launch.kernel
         self.writes = [buffer for buffer in launch.writes if buffer not in supplied]
         sinks = [Accumulator(kernel, sink) for sink in kernel.sinks]
