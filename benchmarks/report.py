@@ -43,14 +43,23 @@ def draw_chart(rows: Sequence[Row], path: Path) -> None:
     axes = figure.subplots()
     places = range(len(shown))
     shades = ["#2b6cb0" if row.met else "#c05621" for row in shown]
-    bars = axes.barh(places, [row.ratio - 1 for row in shown], left=1, color=shades)
-    axes.bar_label(bars, [f"{row.ratio:.1f}×" for row in shown], padding=5, fontsize=8)
+    axes.barh(places, [row.ratio - 1 for row in shown], left=1, color=shades)
+    for place, row in enumerate(shown):
+        past_bar_and_tick = (max(row.ratio, row.at_least or 1), place)
+        axes.annotate(
+            f"{row.ratio:.1f}×",
+            past_bar_and_tick,
+            (5, 0),
+            textcoords="offset points",
+            verticalalignment="center",
+            fontsize=8,
+        )
     axes.scatter(
         [row.at_least for row in shown], places, marker="|", color="black", label="target", zorder=3
     )
     axes.set_yticks(places, [row.work for row in shown], fontsize=8)
     axes.set(xscale="log", xlabel="times faster than the best rival", ymargin=0.01)
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(x=0.1)
+    axes.margins(x=0.12)
     axes.legend(loc="upper right")
     figure.savefig(path, dpi=110)
