@@ -11,7 +11,7 @@ import psutil
 import gradwire
 from benchmarks.measuring import Row
 from benchmarks.report import draw_chart, header, table_line
-from gradwire_ops.backends.cpu.workers import usable_cores
+from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from tests.server.process import Server
 
 SECTIONS = ("compute", "sparse", "wire")

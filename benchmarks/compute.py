@@ -17,7 +17,7 @@ import gradwire
 from benchmarks import frameworks
 from benchmarks.measuring import Row, medians
 from benchmarks.workloads import Workload, workloads
-from gradwire_ops.backends.cpu.workers import usable_cores
+from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 
 SECTION = "compute"
 

@@ -18,7 +18,7 @@ import cupy
 import numpy as np
 
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cuda.cupy_driver import CupyDriver
+from gradwire_ops.backends.cuda.device.cupy_driver import CupyDriver
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Runtime

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.cpu.codegen.jit import host_target
 from gradwire_ops.backends.cpu.engine import CpuEngine
-from gradwire_ops.backends.cpu.jit import host_target
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Runtime

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire_ops.backends.cpu import jit
-from gradwire_ops.backends.cuda import discovery
+from gradwire_ops.backends.cpu.codegen import jit
+from gradwire_ops.backends.cuda.device import discovery
 from gradwire_ops.program import syntax
 from gradwire_ops.run import devices
 from tests.cuda.emulator.driver import RecordingGpu

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gradwire_ops.backends.context import RunContext
+from gradwire_ops.catalog.declaring.sampling import draw_inputs
 from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
-from gradwire_ops.catalog.sampling import draw_inputs
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.tensor.dtypes import (

@@ -5,7 +5,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from gradwire_ops.backends.cuda.driver import FatalGpuError, Matrices, OutOfGpuMemoryError, Product
+from gradwire_ops.backends.cuda.device.driver import (
+    FatalGpuError,
+    Matrices,
+    OutOfGpuMemoryError,
+    Product,
+)
 from gradwire_ops.tensor.dtypes import FLOAT32
 
 pytestmark = [
@@ -16,7 +21,7 @@ pytestmark = [
 
 @pytest.fixture
 def module():
-    from gradwire_ops.backends.cuda import cupy_driver
+    from gradwire_ops.backends.cuda.device import cupy_driver
 
     return cupy_driver
 

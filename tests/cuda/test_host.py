@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cuda import engine, passes
+from gradwire_ops.backends.cuda import engine
+from gradwire_ops.backends.cuda.codegen import passes
 from gradwire_ops.errors import (
     DeviceUnavailableError,
     OverBudgetError,
@@ -151,7 +152,7 @@ def test_a_fatal_error_is_reported_and_spares_the_other_devices(start_runtime):
 
 
 def test_the_emulator_faults_on_a_misaligned_pack(start_runtime, monkeypatch):
-    monkeypatch.setattr("gradwire_ops.backends.cuda.launch.lanes_of", lambda launch: 2)
+    monkeypatch.setattr("gradwire_ops.backends.cuda.codegen.launch.lanes_of", lambda launch: 2)
     with pytest.raises(OverloadedError, match="misaligned"):
         forward(start_runtime(), "-x[1:]", {"x": np.ones(9)})
 

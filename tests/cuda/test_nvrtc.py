@@ -9,8 +9,8 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from gradwire_ops.backends.cpu.workers import usable_cores
-from gradwire_ops.backends.cuda import nvrtc
+from gradwire_ops.backends.cpu.runtime.workers import usable_cores
+from gradwire_ops.backends.cuda.device import nvrtc
 from tests.cases.loading import ANSWERED
 from tests.cuda.calls import DISTINCT_OPS, call_of, catalogue_calls
 from tests.cuda.emulator.compiler import batched
@@ -59,7 +59,7 @@ def test_the_catalogue_compiles(family, monkeypatch):
 def test_threads_may_race_to_the_first_compile():
     script = (
         "from concurrent.futures import ThreadPoolExecutor\n"
-        "from gradwire_ops.backends.cuda.nvrtc import compile_for\n"
+        "from gradwire_ops.backends.cuda.device.nvrtc import compile_for\n"
         "list(ThreadPoolExecutor(2).map(compile_for, ['#include <loops.cuh>'] * 4, [80] * 4))"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

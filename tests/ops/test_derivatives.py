@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gradwire_ops.catalog.exponentials import exp
+from gradwire_ops.catalog.declaring.sampling import draw_inputs
+from gradwire_ops.catalog.ops.exponentials import exp
 from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
-from gradwire_ops.catalog.sampling import draw_inputs
-from gradwire_ops.graph.arithmetic import apply, formula, stop_gradient
 from gradwire_ops.graph.primitive import Elementwise
+from gradwire_ops.primitives.arithmetic import apply, formula, stop_gradient
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dtypes import COMPLEX128, FLOAT64, INEXACT
 from tests.ops.running import DIFFERENTIABLE, RUNTIME, forward, op_name, run

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from gradwire_ops.backends.cpu import engine as cpu_engine
-from gradwire_ops.backends.cpu.jit import host_target
+from gradwire_ops.backends.cpu.codegen.jit import host_target
+from gradwire_ops.catalog.declaring.sampling import draw_inputs
 from gradwire_ops.catalog.registry import OPS
-from gradwire_ops.catalog.sampling import draw_inputs
 from gradwire_ops.errors import UnsupportedDtypeError
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor import dtypes

@@ -8,7 +8,7 @@ import pytest
 
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.cpu.engine import CpuEngine
-from gradwire_ops.backends.cpu.workers import Workers
+from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.errors import StoppedError
 from gradwire_ops.interruption import interruptible
 from gradwire_ops.run.runtime import Runtime

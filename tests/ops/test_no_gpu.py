@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gradwire_ops.backends.cuda import discovery
+from gradwire_ops.backends.cuda.device import discovery
 from gradwire_ops.errors import DeviceUnavailableError
 from gradwire_ops.run.runtime import Runtime
 from tests.ops.running import forward

@@ -9,7 +9,7 @@ import threadpoolctl
 
 from gradwire_ops.backends import long_calls, tiling
 from gradwire_ops.backends.context import RunContext, StopFlag
-from gradwire_ops.catalog import linalg
+from gradwire_ops.catalog.ops import linalg
 from gradwire_ops.errors import InvalidRequestError, StoppedError
 from gradwire_ops.run.runtime import Runtime
 from tests.ops.running import assert_equal, forward, on_both_engines, prepare

@@ -3,7 +3,7 @@
 import pytest
 
 from gradwire_ops import suggestions
-from gradwire_ops.catalog.declaration import MODES
+from gradwire_ops.catalog.declaring.declaration import MODES
 from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
 from gradwire_ops.errors import RefusalError, unknown_name
 from gradwire_ops.program.makers import MAKERS

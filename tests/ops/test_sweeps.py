@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cpu import blocking
+from gradwire_ops.backends.cpu.runtime import blocking
 from gradwire_ops.run.runtime import Runtime
 from tests.ops.running import assert_equal, forward, prepare, run
 from tests.ops.sparse_tensors import whole_numbers

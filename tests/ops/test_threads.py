@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from gradwire_ops.backends.cpu.workers import Workers, usable_cores
+from gradwire_ops.backends.cpu.runtime.workers import Workers, usable_cores
 from gradwire_ops.run.runtime import Runtime
 from tests.ops.running import forward, on_both_engines
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from gradwire_ops.catalog.declaring.sampling import draw_inputs
 from gradwire_ops.catalog.registry import OPS
-from gradwire_ops.catalog.sampling import draw_inputs
 from gradwire_ops.errors import ShapeMismatchError, UnsupportedDtypeError
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dtypes import BFLOAT16, BY_NAME, FLOAT16, FLOAT64, INTEGERS

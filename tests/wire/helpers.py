@@ -10,8 +10,8 @@ import pytest
 import scipy.sparse
 
 from gradwire import wire
-from gradwire_ops.catalog import attrs
-from gradwire_ops.catalog.declaration import Op, Operand
+from gradwire_ops.catalog.declaring import attrs
+from gradwire_ops.catalog.declaring.declaration import Op, Operand
 from gradwire_ops.errors import RefusalError
 
 JSON = "application/json"

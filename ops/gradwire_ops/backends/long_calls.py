@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gradwire_ops.backends.tiling import BLAS_COSTS, Tiling, multiply_block
-from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Elementwise, Form
-from gradwire_ops.graph.reductions import MAX, MIN, neutral_element
-from gradwire_ops.graph.views import SUM
 from gradwire_ops.interruption import checkpoint
-from gradwire_ops.plan.lifetimes import library_scratch
 from gradwire_ops.plan.strided import suits_blas
+from gradwire_ops.primitives.matmul import MATMUL
+from gradwire_ops.primitives.reductions import MAX, MIN, neutral_element
+from gradwire_ops.primitives.views import SUM
 from gradwire_ops.tensor.blocks import blocks
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import COMPLEXES, widest
@@ -34,7 +33,7 @@ class LongCall(NamedTuple):
 
 def long_call(node: Node) -> LongCall | None:
     """`None` if the node is quick, or is not of a kind that can be cut from outside."""
-    scratch = library_scratch(node)
+    scratch = node.op.scratch(node)
     if isinstance(node.op, Elementwise):
         if node.size * node.op.cost * (8 if node.dtype in COMPLEXES else 1) > _LONGEST_CALL:
             return LongCall(partial(_elementwise, node), scratch + _BLOCK * node.dtype.itemsize)
@@ -62,10 +61,10 @@ def _elementwise(node: Node, *operands: Array) -> Array:
 def _reduction(node: Node, x: Array) -> Array:
     """Its operand may be a broadcast, and so far larger than memory."""
     combine, dtype = _COMBINERS[node.op], widest(node.dtype) if node.op is SUM else node.dtype
-    result = np.full(node.shape, neutral_element(node), dtype)
+    result, axes = np.full(node.shape, neutral_element(node), dtype), node.attrs.axes
     for block in blocks(x.shape, _BLOCK):
-        part = result[tuple(slice(1) if at in node.attrs else cut for at, cut in enumerate(block))]
-        combine(part, combine.reduce(x[block], node.attrs, dtype, keepdims=True), out=part)
+        part = result[tuple(slice(1) if at in axes else cut for at, cut in enumerate(block))]
+        combine(part, combine.reduce(x[block], axes, dtype, keepdims=True), out=part)
     return result.astype(node.dtype, copy=False)
 
 

@@ -9,15 +9,15 @@ import numpy as np
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.long_calls import long_call
 from gradwire_ops.errors import RefusalError
-from gradwire_ops.graph.leaves import CONSTANT, INPUT, QUANTITY
 from gradwire_ops.graph.node import Node, ancestors
-from gradwire_ops.graph.primitive import Elementwise, Form
-from gradwire_ops.graph.views import PAD, TRANSPOSE
+from gradwire_ops.graph.primitive import RESULT, Elementwise, Form
 from gradwire_ops.interruption import checkpoint
-from gradwire_ops.plan.lifetimes import Lifetimes, Usage, library_scratch, lifetimes
-from gradwire_ops.plan.lower import lower
+from gradwire_ops.plan.lifetimes import Lifetimes, Usage, lifetimes
 from gradwire_ops.plan.strided import is_regrouping
+from gradwire_ops.primitives.leaves import CONSTANT, INPUT, QUANTITY
+from gradwire_ops.primitives.views import PAD, TRANSPOSE
 from gradwire_ops.tensor.dtypes import OPAQUE
+from gradwire_ops.transforms.lower import lower
 
 
 class ReferenceEngine:
@@ -76,7 +76,7 @@ def host_function(node: Node) -> Callable[..., Any]:
 def host_scratch(node: Node) -> int:
     """The bytes that `host_function` holds beside its result."""
     long = long_call(node)
-    return long.scratch if long else library_scratch(node)
+    return long.scratch if long else node.op.scratch(node)
 
 
 def evaluate(xp: Any, node: Node, *operands: Any) -> Any:
@@ -88,19 +88,24 @@ def evaluate(xp: Any, node: Node, *operands: Any) -> Any:
         raise error.at(node.origin) from None
 
 
+def by_result(node: Node, value: Any) -> dict[Node, Any]:
+    """What `evaluate` gave on the host, as a pattern or a contiguous array for each result."""
+    pairs = zip(node.results, value if node.parts else (value,), strict=True)
+    return {n: x if n.dtype == OPAQUE else np.asarray(x, order="C") for n, x in pairs}
+
+
 def op_by_op_lifetimes(steps: Sequence[Node], outputs: Sequence[Node]) -> Lifetimes:
     """A view is free but keeps its base alive. An output may need a contiguous copy."""
     bases: dict[Node, tuple[Node, ...]] = {}
     usages = []
     for node in steps:
         checkpoint()
-        is_view = node.op.form is Form.VIEW and node.op is not PAD
-        if is_view:
+        if node.op.form in (Form.VIEW, Form.RESULT) and node.op is not PAD:
             source = node.inputs[0]
             behind = bases.get(source, ())
             bases[node] = (*behind, source) if _allocates(source) else behind
         reads = [*node.inputs, *(base for source in node.inputs for base in bases.get(source, ()))]
-        size = node.nbytes if _allocates(node) else 0
+        size = sum(result.nbytes for result in node.results) if _allocates(node) else 0
         usages.append(Usage(reads, {node: size}, host_scratch(node)))
     kept = {*outputs, *(base for node in outputs for base in bases.get(node, ()))}
     releases, peak = lifetimes(usages, kept)
@@ -112,4 +117,4 @@ def op_by_op_lifetimes(steps: Sequence[Node], outputs: Sequence[Node]) -> Lifeti
 def _allocates(node: Node) -> bool:
     if node.op.form is Form.VIEW:
         return node.op is PAD or is_regrouping(node)
-    return node.op not in (INPUT, CONSTANT, QUANTITY)
+    return node.op not in (INPUT, CONSTANT, QUANTITY, RESULT)

@@ -1,6 +1,7 @@
 """Every op, by name."""
 
-from gradwire_ops.catalog import (
+from gradwire_ops.catalog.declaring.declaration import Op
+from gradwire_ops.catalog.ops import (
     activations,
     arithmetic,
     comparisons,
@@ -19,7 +20,6 @@ from gradwire_ops.catalog import (
     statistics,
     trigonometry,
 )
-from gradwire_ops.catalog.declaration import Op
 from gradwire_ops.errors import UnknownOpError, unknown_name
 
 _MODULES = (

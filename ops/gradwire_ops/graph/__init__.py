@@ -1,1 +1,1 @@
-"""Nodes, the kinds of primitive, and differentiation from one graph to another."""
+"""What a graph is made of: nodes, the kinds of primitive, derivatives in transit, and bodies."""

@@ -9,10 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gradwire_ops.graph.arithmetic import are_complements, where
-from gradwire_ops.graph.leaves import full_like, is_constant
 from gradwire_ops.graph.node import Node, Term
-from gradwire_ops.graph.views import broadcast
 from gradwire_ops.tensor.dtypes import BOOL
 
 
@@ -28,10 +25,10 @@ class Flow:
         """The derivative as an ordinary node."""
         if self.mask is None or self.zeroed:
             return self.value
-        return where(self.mask, self.value, 0)
+        return self.mask.select(self.value, 0)
 
     def only(self, condition: Node) -> Flow:
-        taken = broadcast(condition, self.value.shape)
+        taken = condition.broadcast(self.value.shape)
         return Flow(self.value, taken if self.mask is None else self.mask & taken)
 
     def map(self, function: Callable[[Node], Node]) -> Flow:
@@ -42,7 +39,7 @@ class Flow:
         """Through a function that moves or sums elements, and can do the same to a mask."""
         mask = self.mask
         if mask is None and leaves_gaps:
-            mask = full_like(self.value, True, BOOL)
+            mask = self.value.filled(True, BOOL)
         return Flow(function(self.settled()), None if mask is None else function(mask), zeroed=True)
 
     def mixed(self, function: Callable[[Node], Node]) -> Flow:
@@ -66,8 +63,8 @@ class Flow:
             return Flow(self.value + other.value, self.mask, self.zeroed and other.zeroed)
         if self.mask is None or other.mask is None:
             return Flow(self.settled() + other.settled())
-        if are_complements(self.mask, other.mask):
-            return Flow(where(self.mask, self.value, other.value))
+        if ~self.mask is other.mask:
+            return Flow(self.mask.select(self.value, other.value))
         either = self.mask | other.mask
         total = self.settled() + other.settled()
-        return Flow(total) if is_constant(either, True) else Flow(total, either, zeroed=True)
+        return Flow(total) if either is either.filled(True) else Flow(total, either, zeroed=True)

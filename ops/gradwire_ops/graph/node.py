@@ -22,7 +22,7 @@ _STEPS_PER_NODE = 8
 # Ops add axes of their own for a while; NumPy allows 64.
 _MAX_INNER_RANK = 48
 
-# Filled by `arithmetic`, which needs `Node` to exist first.
+# Filled by `primitives.arithmetic`, which needs `Node` to exist first.
 OPERATORS: dict[str, Callable[..., Node]] = {}
 
 
@@ -35,17 +35,19 @@ def _operator(name: str, swapped: bool = False) -> Callable[[Node, Term], Node]:
 class Node:
     """One value in a graph. `index` grows from inputs to outputs, so it is a topological order.
 
+    `attrs` is a named tuple of the primitive's attributes. A node with several results is opaque
+    itself, and `parts` holds a node for each.
     Operators broadcast but never promote. `==` stays identity: use `arithmetic.equal`.
     """
 
-    __slots__ = ("attrs", "dtype", "graph", "index", "inputs", "op", "origin", "shape")
+    __slots__ = ("attrs", "dtype", "graph", "index", "inputs", "op", "origin", "parts", "shape")
 
     def __init__(
         self,
         graph: Graph,
         op: Primitive,
         inputs: tuple[Node, ...],
-        attrs: tuple[Any, ...],
+        attrs: Any,
         dtype: DType,
         shape: Shape,
     ) -> None:
@@ -57,6 +59,11 @@ class Node:
         self.shape = shape
         self.index = len(graph)
         self.origin = graph.origin
+        self.parts: tuple[Node, ...] = ()
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        return self.parts or (self,)
 
     @property
     def ndim(self) -> int:
@@ -69,6 +76,22 @@ class Node:
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
+
+    def remade(self, inputs: Iterable[Node], dtype: DType | None = None, **attrs: Any) -> Node:
+        """The same primitive on other inputs, with the same dtype and attributes unless given."""
+        dtype = self.dtype if dtype is None else dtype
+        return self.op(*inputs, dtype=dtype, **(self.attrs._asdict() | attrs))
+
+    def broadcast(self, shape: Shape) -> Node:
+        return OPERATORS["broadcast"](self, shape)
+
+    def filled(self, value: complex, dtype: DType | None = None) -> Node:
+        """A constant of the same shape."""
+        return OPERATORS["filled"](self, value, dtype)
+
+    def select(self, chosen: Term, other: Term) -> Node:
+        """`chosen` where this is true."""
+        return OPERATORS["select"](self, chosen, other)
 
     def __repr__(self) -> str:
         return f"<%{self.index} {self.op.name} {self.dtype}{list(self.shape)}>"
@@ -92,12 +115,18 @@ class Node:
 
 
 Term: TypeAlias = Node | float
+# A node that is not in its graph yet -> what stands in for it, or `None` to have it as it is.
+Rewrite: TypeAlias = Callable[[Node], Node | None]
 
 
 class Graph:
-    """Makes nodes, and gives back the existing one when the same is asked for again."""
+    """Makes nodes, and gives back the existing one when the same is asked for again.
 
-    def __init__(self, max_nodes: int = MAX_NODES) -> None:
+    `rewrite` sees each node first, and so also those that it makes itself.
+    """
+
+    def __init__(self, max_nodes: int = MAX_NODES, rewrite: Rewrite | None = None) -> None:
+        self._rewrite = rewrite
         self._nodes: dict[tuple[Any, ...], Node] = {}
         self.origin = ""  # The place in a program that new nodes come from.
         self._max_nodes = max_nodes
@@ -107,22 +136,29 @@ class Graph:
         return len(self._nodes)
 
     def node(
-        self,
-        op: Primitive,
-        inputs: tuple[Node, ...],
-        attrs: tuple[Any, ...],
-        dtype: DType,
-        shape: Shape,
+        self, op: Primitive, inputs: tuple[Node, ...], attrs: Any, dtype: DType, shape: Shape
     ) -> Node:
+        proposed = Node(self, op, inputs, attrs, dtype, shape)
+        return (self._rewrite and self._rewrite(proposed)) or self.keep(proposed)
+
+    def copy(self, node: Node, inputs: tuple[Node, ...], dtype: DType | None = None) -> Node:
+        """A node of any graph, on inputs of the same shapes in this one."""
+        dtype = node.dtype if dtype is None else dtype
+        return self.node(node.op, inputs, node.attrs, dtype, node.shape)
+
+    def keep(self, node: Node) -> Node:
+        """A proposed node as it is, or its equal if there is one."""
         self.spend(1)
-        key = (op, inputs, attrs, dtype, shape)
+        key = (node.op, node.inputs, node.attrs, node.dtype, node.shape)
         found = self._nodes.get(key)
-        if found is None:
-            if not inputs or shape != inputs[0].shape:
-                _check_shape(shape)
-            will_hold(BYTES_PER_NODE)
-            found = self._nodes[key] = Node(self, op, inputs, attrs, dtype, shape)
-        return found
+        if found is not None:
+            return found
+        if not node.inputs or node.shape != node.inputs[0].shape:
+            _check_shape(node.shape)
+        will_hold(BYTES_PER_NODE)
+        node.index, self._nodes[key] = len(self._nodes), node
+        node.parts = node.op.split(node)
+        return node
 
     def spend(self, steps: int) -> None:
         checkpoint()

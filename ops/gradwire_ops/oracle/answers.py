@@ -9,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from gradwire_ops.backends.context import RunContext, StopFlag
-from gradwire_ops.catalog.declaration import Op, Operand
-from gradwire_ops.catalog.families import PADDLE_AXIS
-from gradwire_ops.catalog.sampling import draw_values
+from gradwire_ops.catalog.declaring.declaration import Op, Operand
+from gradwire_ops.catalog.declaring.families import PADDLE_AXIS
+from gradwire_ops.catalog.declaring.sampling import draw_values
 from gradwire_ops.errors import InvalidRequestError
 from gradwire_ops.oracle import conventions
 from gradwire_ops.oracle.reference import Reference

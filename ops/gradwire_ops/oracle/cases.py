@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from gradwire_ops.catalog.declaration import Op, Sample
+from gradwire_ops.catalog.declaring.declaration import Op, Sample
 from gradwire_ops.errors import (
     InvalidRequestError,
     OverBudgetError,

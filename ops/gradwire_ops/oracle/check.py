@@ -10,7 +10,7 @@ import numpy as np
 
 from gradwire_ops.advice import Advice
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted
 from gradwire_ops.oracle import comparison
 from gradwire_ops.oracle.alignment import Aligned, align, alignment_bytes

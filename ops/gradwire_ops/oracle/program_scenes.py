@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from gradwire_ops.catalog.declaration import MODES, Operand
-from gradwire_ops.catalog.families import POSITIVE, X
-from gradwire_ops.catalog.sampling import draw_values
-from gradwire_ops.graph.indexing import CHECK_INDICES
-from gradwire_ops.graph.leaves import INPUT
+from gradwire_ops.catalog.declaring.declaration import MODES, Operand
+from gradwire_ops.catalog.declaring.families import POSITIVE, X
+from gradwire_ops.catalog.declaring.sampling import draw_values
 from gradwire_ops.graph.node import ancestors
 from gradwire_ops.oracle.scenes import Scene
 from gradwire_ops.oracle.sized_scenes import LARGE_MEANS, with_large_mean
+from gradwire_ops.primitives.indexing import CHECK_INDICES
+from gradwire_ops.primitives.leaves import INPUT
 from gradwire_ops.program.steps import Program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.checks import values_of
@@ -78,7 +78,7 @@ def _indexed_extents(program: Program, given: Mapping[str, Input]) -> dict[str, 
     extents: dict[str, int] = {}
     traced = trace(signature_of(Call(program, "forward", given)))
     for check in (node for node in ancestors(traced.roots) if node.op is CHECK_INDICES):
-        for name in {node.attrs[0] for node in ancestors([check]) if node.op is INPUT}:
+        for name in {node.attrs.name for node in ancestors([check]) if node.op is INPUT}:
             if name in program.index_inputs:
-                extents[name] = min(extents.get(name, check.attrs[0]), check.attrs[0])
+                extents[name] = min(extents.get(name, check.attrs.extent), check.attrs.extent)
     return extents

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.registry import OPS
-from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.oracle.rounding import error_bounds
 from gradwire_ops.oracle.sizes import larger, size_of, smaller
-from gradwire_ops.oracle.textbook import FUNCTIONS, LANES, Formulas, TextbookGraph
-from gradwire_ops.oracle.ties import TieGraph
-from gradwire_ops.oracle.widening import WideGraph, widen
+from gradwire_ops.oracle.textbook import FUNCTIONS, LANES, Formulas, Textbook
+from gradwire_ops.oracle.ties import TieRule
+from gradwire_ops.oracle.widening import Widener
 from gradwire_ops.run.signature import Signature
 from gradwire_ops.run.trace import Trace, trace
 from gradwire_ops.tensor.dtypes import FLOAT64, HALVES, widest
@@ -41,10 +41,12 @@ class Reference:
 
     def __call__(self, signature: Signature) -> Trace:
         narrow, _ = self._trace(signature, {})
-        graph = WideGraph()
-        wide = widen(narrow.roots, graph)
+        widener = Widener()
+        wide = widener.widen(narrow.roots)
         nothing: _Bounds = [None] * len(wide)
-        bounds, usual = self._bounds(signature, wide, graph) if self.bounded else (nothing, nothing)
+        bounds, usual = (
+            self._bounds(signature, wide, widener) if self.bounded else (nothing, nothing)
+        )
         remaining = zip(wide, bounds, usual, strict=True)
         specs: dict[str, TensorSpec] = {}
         roots: list[Node] = []
@@ -61,21 +63,23 @@ class Reference:
         return replace(narrow, specs=specs, roots=tuple(roots))
 
     def _bounds(
-        self, signature: Signature, wide: Sequence[Node], graph: WideGraph
+        self, signature: Signature, wide: Sequence[Node], widener: Widener
     ) -> tuple[_Bounds, _Bounds]:
         """In a half type the usual formulas count as correct, short of a tail that collapses."""
         nothing: _Bounds = [None] * len(wide)
         book, replaced = self._trace(signature, {**LANES, **FUNCTIONS})
         if not any(spec.dtype in HALVES for spec in book.specs.values()):
-            bounds = error_bounds(wide, graph, lenient=True)
+            bounds = error_bounds(wide, widener.precisions, lenient=True)
             if self.ties is not None or replaced <= {"mean", "rsqrt"}:  # Nothing cancels in those.
                 return bounds, nothing
-            return bounds, error_bounds(widen(book.roots, graph), graph, lenient=False)
-        usual = error_bounds(widen(book.roots, graph), graph, lenient=True)
+            return bounds, error_bounds(
+                widener.widen(book.roots), widener.precisions, lenient=False
+            )
+        usual = error_bounds(widener.widen(book.roots), widener.precisions, lenient=True)
         if replaced.isdisjoint(FUNCTIONS):
             return usual, nothing
         careful, _ = self._trace(signature, LANES)
-        bounds = error_bounds(widen(careful.roots, graph), graph, lenient=True)
+        bounds = error_bounds(widener.widen(careful.roots), widener.precisions, lenient=True)
         return [
             own if own is None or loose is None else larger(smaller(size_of(want) / 2, loose), own)
             for want, own, loose in zip(wide, bounds, usual, strict=True)
@@ -84,17 +88,17 @@ class Reference:
     def _trace(self, signature: Signature, formulas: Formulas) -> tuple[Trace, set[str]]:
         """With the names of the `formulas` that it used."""
         if self.ties is None:
-            book = TextbookGraph(formulas)
-            return trace(signature, book), book.replaced
+            book = Textbook(formulas)
+            return trace(signature, Graph(rewrite=book)), book.replaced
         if isinstance(signature.target, Op) and signature.target.name in _WITH_TIE_RULE:
             twin = OPS[_WITH_TIE_RULE[signature.target.name]]
             attrs = tuple(twin.checked_attrs(dict(signature.attrs)).items())
             signature = signature._replace(target=twin, attrs=attrs)
-        graph = TieGraph(self.ties, formulas)
-        traced = trace(signature, graph)
-        if not graph.met_a_choice:
+        rule = TieRule(self.ties, formulas)
+        traced = trace(signature, Graph(rewrite=rule))
+        if not rule.met_a_choice:
             raise NoTiesError
-        return traced, graph.replaced
+        return traced, rule.replaced
 
 
 def bound_name(output: str) -> str:

@@ -14,17 +14,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gradwire_ops.graph.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, WHERE, sqrt
-from gradwire_ops.graph.casts import CONVERT, cast
 from gradwire_ops.graph.flow import Flow
-from gradwire_ops.graph.indexing import SCATTER_SUM, SEGMENT_SUM
-from gradwire_ops.graph.joining import CONCAT
-from gradwire_ops.graph.leaves import CONSTANT, QUANTITY, constant_value, full_like
-from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node, ancestors
-from gradwire_ops.graph.primitive import Elementwise, Form
-from gradwire_ops.graph.reductions import CUMSUM, MAX, MIN, max_over
-from gradwire_ops.graph.views import BROADCAST, SUM, broadcast
+from gradwire_ops.graph.primitive import Elementwise, MissingRuleError, Rounding
 from gradwire_ops.oracle import summation
 from gradwire_ops.oracle.precision import DOUBLE, Precision, precision_of
 from gradwire_ops.oracle.sizes import (
@@ -36,21 +28,27 @@ from gradwire_ops.oracle.sizes import (
     smaller,
     total,
 )
-from gradwire_ops.oracle.widening import WideGraph
+from gradwire_ops.primitives.arithmetic import (
+    ADD,
+    DIVIDE,
+    MULTIPLY,
+    NEGATIVE,
+    SUBTRACT,
+    WHERE,
+    sqrt,
+)
+from gradwire_ops.primitives.casts import CONVERT, cast
+from gradwire_ops.primitives.joining import CONCAT
+from gradwire_ops.primitives.leaves import CONSTANT, QUANTITY, constant_value, full_like
+from gradwire_ops.primitives.reductions import max_over
+from gradwire_ops.primitives.views import BROADCAST, SUM, broadcast
 from gradwire_ops.tensor.dtypes import FLOAT64, INEXACT, widest
 
 # A bound is this many times the root of the summed squares of the largest roundings. That is the
 # worst case of up to five of them, and over five standard deviations of any number.
 _MARGIN = 2.3
 
-_SUMS = (SUM, CUMSUM, SCATTER_SUM, SEGMENT_SUM, MATMUL)
-_PRODUCTS = ("products", "cofactors")
-# These have the value of their first input.
-_UNCHANGED = ("bounded", "identity", "mended", "stop_gradient")
-# These formulas only multiply and divide.
-_NO_ROOTS = ("quotient", "rsqrt", "textbook_rsqrt", "whole_power")
-# These round nothing, and move their result no further than their inputs moved.
-_EXACT = ("abs", "complex", "conj", "extremum", "imag", "real")
+_SUMS = (Rounding.SUM, Rounding.RUNNING_SUM, Rounding.SCATTERED_SUM, Rounding.INNER_PRODUCT)
 
 # Another formula may round each term of a sum this many times as often. The errors of a few
 # steps have a worst case, which the margin covers; those of a sum have tails.
@@ -78,16 +76,18 @@ class _Error:
 _NONE = _Error()
 
 
-def error_bounds(roots: Sequence[Node], graph: WideGraph, lenient: bool) -> list[Node | None]:
+def error_bounds(
+    roots: Sequence[Node], precisions: Mapping[Node, Precision], lenient: bool
+) -> list[Node | None]:
     """A float64 node for each root that is not exact.
 
     `lenient` leaves each function room for any formula that does not cancel badly.
     """
     bounds: dict[Node, Node | None] = {}
-    doubles = [root for root in roots if graph.precisions[root] is DOUBLE]
+    doubles = [root for root in roots if precisions[root] is DOUBLE]
     for group in (doubles, [root for root in roots if root not in doubles]):
         order = [node for node in ancestors(group) if node.dtype in INEXACT]
-        analysis = _Analysis({node: graph.precisions[node] for node in order}, lenient)
+        analysis = _Analysis({node: precisions[node] for node in order}, lenient)
         for node in order:
             if node.inputs and node.size:
                 analysis.visit(node)
@@ -105,17 +105,19 @@ class _Analysis:
         self._errors: dict[Node, _Error] = {}
 
     def visit(self, node: Node) -> None:
-        precision = self._precisions[node]
+        precision, rounding = self._precisions[node], node.op.rounding
         if isinstance(node.op, Elementwise):
             error = self._elementwise(node, precision)
-        elif node.op in _SUMS:
+        elif rounding in _SUMS:
             error = _Error(self._sum(node, precision))
-        elif node.op.name in _PRODUCTS:
+        elif rounding is Rounding.PRODUCT:
             error = _Error(self._product(node, precision))
-        elif node.op.form is Form.HOST:
+        elif rounding is Rounding.FACTORISATION:
             error = _Error(self._factorisation(node, precision))
-        else:
+        elif rounding in (Rounding.MOVES, Rounding.EXTREMUM):
             error = self._moved(node)
+        else:
+            raise MissingRuleError(node.op, "rounding")
         self._errors[node] = error
 
     def bound(self, node: Node) -> Node | None:
@@ -169,15 +171,15 @@ class _Analysis:
     def _elementwise(self, node: Node, precision: Precision) -> _Error:
         assert isinstance(node.op, Elementwise)
         first = node.inputs[0]
-        if node.op.name in _UNCHANGED:
+        if node.op.rounding is Rounding.UNCHANGED:
             return self._of(first)
         if node.op is CONVERT and node.dtype != widest(node.dtype) and self._of(first) != _NONE:
             # The slightest error before it can change which way a value is rounded.
             step = self._measure(size_of(first) * precision_of(node.dtype).eps)
             return _Error(total([self._whole(first), finite(step)]))
-        if node.op is CONVERT or node.op.name in _EXACT:
+        if node.op.rounding is Rounding.EXACT:
             return _Error(total(map(self._whole, node.inputs)))
-        if not node.op.rules or node.op.name == "times_zero":
+        if node.op.rounding is Rounding.NONE or not any(node.op.rules):
             return _NONE
         passed = self._passed_on(node)
         added = self._added_by(node, precision, passed)
@@ -234,7 +236,7 @@ class _Analysis:
         if self._lenient:
             roundings = max(roundings, precision.function / _MARGIN / precision.unit)
         parts: list[Node | None] = [self._rounding(node, precision, roundings)]
-        if node.op.expand is not None and node.op.name not in _NO_ROOTS:
+        if node.op.rounding is Rounding.FORMULA:
             # Unlike the C library, a formula loses its relative accuracy where it crosses 0.
             for source in dict.fromkeys(x for x in node.inputs if x.dtype in INEXACT):
                 near = size_of(source) * cast(size_of(source) < _FURTHEST_ROOT, FLOAT64)
@@ -253,9 +255,8 @@ class _Analysis:
                 again(node, [full_like(x, 0, FLOAT64) if e is None else e for x, e in pairs])
             )
         assert wholes[0] is not None
-        if node.op in (MAX, MIN):
-            return _Error(max_over(wholes[0], node.attrs))
-        assert node.op.form in (Form.VIEW, Form.GATHER), f"{node.op} has no error bound"
+        if node.op.rounding is Rounding.EXTREMUM:
+            return _Error(max_over(wholes[0], node.attrs.axes))
         if node.op is BROADCAST and self._squares and node.dtype == FLOAT64:
             signed = sqrt(wholes[0]) * scattered_signs(source, _IRRATIONALS[0])
             return _Error(None, {node: again(node, [signed])})
@@ -269,7 +270,11 @@ class _Analysis:
         adding = summation.likely_error if self._squares else summation.worst_error
         parts = [self._measure(adding(node, precision.sum_unit) / _MARGIN**self._squares)]
         for at, source in enumerate(node.inputs):
-            error = _Error(self._whole(source)) if node.op is MATMUL else self._of(source)
+            error = (
+                _Error(self._whole(source))
+                if node.op.rounding is Rounding.INNER_PRODUCT
+                else self._of(source)
+            )
             if error.own is not None:
                 parts.append(self._summed(node, at, error.own))
             for signed in error.shared.values():
@@ -278,7 +283,7 @@ class _Analysis:
                     again(node, [e, *node.inputs[1:]]) for e in (signed, signed * signed)
                 )
                 parts.append(larger(together * together, apart))
-        if node.op is MATMUL:
+        if node.op.rounding is Rounding.INNER_PRODUCT:
             parts.append(
                 again(
                     node, [self._rounding(node.inputs[0], precision), self._measure(node.inputs[1])]
@@ -305,7 +310,7 @@ class _Analysis:
 
     def _product(self, node: Node, precision: Precision) -> Node:
         sizes = again(node, list(map(size_of, node.inputs)))
-        factors = node.inputs[0].shape[node.attrs[0]]
+        factors = node.inputs[0].shape[node.attrs.axes[0]]
         parts = [sizes * (2 * factors * precision.sum_unit + _FORMULA_ROUNDINGS * precision.unit)]
         for at, spread in enumerate(map(self._spread, node.inputs)):
             moved = None if spread is None else node.op.push_one(sizes, Flow(spread), at)
@@ -328,7 +333,7 @@ class _Analysis:
 def _along(node: Node, source: Node, change: Node) -> Node | None:
     """How the node moves when one of its inputs moves by `change`."""
     flow = Flow(cast(change, source.dtype))
-    moved = node.op.push(node, [flow if x is source else None for x in node.inputs])
+    (moved,) = node.op.push(node, [flow if x is source else None for x in node.inputs])
     return None if moved is None else moved.settled()
 
 

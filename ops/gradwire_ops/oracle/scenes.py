@@ -7,8 +7,8 @@ from itertools import product
 
 import numpy as np
 
-from gradwire_ops.catalog.declaration import Op, Sample
-from gradwire_ops.catalog.sampling import draw_inputs, operand_named
+from gradwire_ops.catalog.declaring.declaration import Op, Sample
+from gradwire_ops.catalog.declaring.sampling import draw_inputs, operand_named
 from gradwire_ops.oracle import conventions
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import FLOATS, INEXACT, DType

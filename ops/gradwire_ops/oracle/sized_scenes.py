@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire_ops.catalog.declaration import Op, Sample
-from gradwire_ops.catalog.operands import reduction_axes
-from gradwire_ops.catalog.sampling import draw_inputs, operand_named
+from gradwire_ops.catalog.declaring.declaration import Op, Sample
+from gradwire_ops.catalog.declaring.operands import reduction_axes
+from gradwire_ops.catalog.declaring.sampling import draw_inputs, operand_named
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.oracle import conventions
 from gradwire_ops.oracle.scenes import Scene

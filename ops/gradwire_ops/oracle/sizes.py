@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from gradwire_ops.catalog.numerics import floor
+from gradwire_ops.catalog.numerics.floats import floor
 from gradwire_ops.catalog.registry import OPS
-from gradwire_ops.graph.arithmetic import add, where
-from gradwire_ops.graph.casts import cast
-from gradwire_ops.graph.leaves import full_like, iota
 from gradwire_ops.graph.node import Node, Term
-from gradwire_ops.graph.views import reshape
+from gradwire_ops.primitives.arithmetic import add, where
+from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.leaves import full_like, iota
+from gradwire_ops.primitives.views import reshape
 from gradwire_ops.tensor.dtypes import FLOAT64
 
 
@@ -21,7 +21,7 @@ def size_of(x: Node) -> Node:
 
 def again(node: Node, inputs: Sequence[Node]) -> Node:
     """The node's op, on other inputs."""
-    return node.graph.node(node.op, tuple(inputs), node.attrs, FLOAT64, node.shape)
+    return node.remade(inputs, FLOAT64)
 
 
 def smaller(x: Node, y: Term) -> Node:

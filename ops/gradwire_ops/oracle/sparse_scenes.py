@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from gradwire_ops.catalog.declaration import Op, Operand, Sample
-from gradwire_ops.catalog.sampling import draw_inputs, draw_values
+from gradwire_ops.catalog.declaring.declaration import Op, Operand, Sample
+from gradwire_ops.catalog.declaring.sampling import draw_inputs, draw_values
 from gradwire_ops.oracle import conventions
 from gradwire_ops.oracle.scenes import Scene
 from gradwire_ops.tensor.dense import Array, Shape

@@ -7,15 +7,14 @@ fall at the same place between neighbouring values of that total.
 
 from math import prod
 
-from gradwire_ops.catalog.numerics import floor
-from gradwire_ops.graph.arithmetic import not_equal, sqrt, where
-from gradwire_ops.graph.leaves import full_like
-from gradwire_ops.graph.matmul import MATMUL
+from gradwire_ops.catalog.numerics.floats import floor
 from gradwire_ops.graph.node import Node
-from gradwire_ops.graph.primitive import Linear
-from gradwire_ops.graph.reductions import CUMSUM, cumsum, max_over
-from gradwire_ops.graph.views import SUM, reshape, sum_over, transpose
+from gradwire_ops.graph.primitive import Linear, Rounding
 from gradwire_ops.oracle.sizes import again, larger, size_of, smaller
+from gradwire_ops.primitives.arithmetic import not_equal, sqrt, where
+from gradwire_ops.primitives.leaves import full_like
+from gradwire_ops.primitives.reductions import cumsum, max_over
+from gradwire_ops.primitives.views import reshape, sum_over, transpose
 from gradwire_ops.tensor.dtypes import COMPLEXES, FLOAT64, INEXACT
 
 # However long a sum of positive terms is, 0 is not a correct answer to it.
@@ -59,13 +58,15 @@ def magnitude(node: Node) -> Node:
 
 def _most_terms(node: Node) -> int:
     terms = node.inputs[0]
-    if node.op is SUM:
+    if node.op.rounding is Rounding.SUM:
         return terms.size // node.size
-    return terms.shape[-1 if node.op is MATMUL else node.attrs[0] if node.op is CUMSUM else 0]
+    if node.op.rounding is Rounding.RUNNING_SUM:
+        return prod(terms.shape[axis] for axis in node.attrs.axes)
+    return terms.shape[-1 if node.op.rounding is Rounding.INNER_PRODUCT else 0]
 
 
 def _count(node: Node) -> Node:
-    if node.op in (SUM, MATMUL):
+    if node.op.rounding in (Rounding.SUM, Rounding.INNER_PRODUCT):
         return full_like(node, _most_terms(node), FLOAT64)
     return again(node, [full_like(node.inputs[0], 1, FLOAT64), *node.inputs[1:]])
 
@@ -77,11 +78,11 @@ def _farthest(node: Node) -> Node:
 
 def _reach_in_order(node: Node) -> Node:
     """The largest partial sum of the terms as they stand, where that is cheap to find."""
-    if node.op is MATMUL:
+    if node.op.rounding is Rounding.INNER_PRODUCT:
         return abs(node)
-    if node.op is not SUM or _most_terms(node) <= 4 * _WANDER**2:
+    if node.op.rounding is not Rounding.SUM or _most_terms(node) <= 4 * _WANDER**2:
         return _farthest(node)
-    (terms,), axes = node.inputs, node.attrs
+    (terms,), axes = node.inputs, node.attrs.axes
     others = [axis for axis in range(terms.ndim) if axis not in axes]
     lanes = transpose(terms, [*others, *axes]) if axes[1:] else terms
     if axes[1:]:
@@ -94,15 +95,15 @@ def _terms_alike(node: Node, unit: float) -> Node:
     """About how many terms round the same way. Products do only if both their factors would."""
     terms, count = node.inputs[0], _most_terms(node)
     step = unit * min(_LONGEST_RUN / count, 1)
-    if node.op is MATMUL:
+    if node.op.rounding is Rounding.INNER_PRODUCT:
         left, right = (
             sum(abs(sum_over(wave, [axis])) for wave in _waves(x, sum_over(abs(x), [axis]) * step))
             for x, axis in zip(node.inputs, (node.ndim - 1, node.ndim - 2), strict=True)
         )
         assert isinstance(left, Node)
         return left * right / count
-    if node.op is CUMSUM:
-        totals = sum_over(abs(terms), node.attrs)
+    if node.op.rounding is Rounding.RUNNING_SUM:
+        totals = sum_over(abs(terms), node.attrs.axes)
     else:
         assert isinstance(node.op, Linear)
         spread = node.op.transposes[0]

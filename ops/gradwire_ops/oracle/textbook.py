@@ -6,65 +6,55 @@ They never give an answer. They show which terms a kernel rounds, and which of t
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from gradwire_ops.catalog.exponentials import erf, exp, log, sigmoid
-from gradwire_ops.catalog.means import plain_mean
-from gradwire_ops.catalog.powers import power, rsqrt
-from gradwire_ops.graph.arithmetic import apply, sqrt, stop_gradient, where
+from gradwire_ops.catalog.numerics.means import plain_mean
+from gradwire_ops.catalog.ops.exponentials import erf, exp, log, sigmoid
+from gradwire_ops.catalog.ops.powers import power, rsqrt
 from gradwire_ops.graph.flow import Flow
-from gradwire_ops.graph.leaves import quantity
-from gradwire_ops.graph.node import Graph, Node
+from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Elementwise, General, Primitive, Rule
-from gradwire_ops.graph.reductions import peak_over
-from gradwire_ops.graph.views import broadcast, reduced_shape, sum_over
-from gradwire_ops.tensor.dense import Shape
-from gradwire_ops.tensor.dtypes import DType
+from gradwire_ops.graph.shaping import ELEMENTWISE, REDUCES_LANES
+from gradwire_ops.primitives.arithmetic import apply, sqrt, stop_gradient, where
+from gradwire_ops.primitives.leaves import quantity
+from gradwire_ops.primitives.reductions import peak_over
+from gradwire_ops.primitives.views import broadcast, sum_over
 
 # By the name of a primitive: (its node, its inputs...) -> the same value
 Formulas: TypeAlias = Mapping[str, Callable[..., Node]]
 
 
-class TextbookGraph(Graph):
-    """`replaced` names the primitives for which it has used one of `formulas`."""
+class Textbook:
+    """A graph's rewrite. `replaced` names the primitives for which it used one of `formulas`."""
 
     def __init__(self, formulas: Formulas) -> None:
-        super().__init__()
         self._formulas = formulas
         self.replaced: set[str] = set()
 
-    def node(
-        self,
-        op: Primitive,
-        inputs: tuple[Node, ...],
-        attrs: tuple[Any, ...],
-        dtype: DType,
-        shape: Shape,
-    ) -> Node:
-        node = super().node(op, inputs, attrs, dtype, shape)
-        if op.name not in self._formulas or not inputs[-1].size:
-            return node
-        self.replaced.add(op.name)
-        return self._formulas[op.name](node, *inputs)
+    def __call__(self, node: Node) -> Node | None:
+        if node.op.name not in self._formulas or not node.inputs[-1].size:
+            return None
+        self.replaced.add(node.op.name)
+        return self._formulas[node.op.name](node, *node.inputs)
 
 
 def _weights(node: Node) -> Node:
-    return exp(node.inputs[0] - peak_over(node.inputs[0], node.attrs))
+    return exp(node.inputs[0] - peak_over(node.inputs[0], node.attrs.axes))
 
 
 def _logsumexp(node: Node, x: Node) -> Node:
-    return x.graph.node(_LOGSUMEXP, (x,), node.attrs, x.dtype, reduced_shape(x.shape, node.attrs))
+    return _LOGSUMEXP(x, axes=node.attrs.axes)
 
 
 def _var(node: Node, x: Node) -> Node:
-    axes, freedom = node.attrs
+    axes, freedom = node.attrs.axes, node.attrs.freedom
     deviations = x - stop_gradient(plain_mean(x, axes))  # The mean's own part in the slope is 0.
     squares = sum_over(deviations * deviations, axes)
     return squares / quantity(squares, freedom)
 
 
 def _standardised(node: Node, _: Node, x: Node) -> Node:
-    axes, eps = node.attrs
+    axes, eps = node.attrs.axes, node.attrs.eps
     deviations = x - plain_mean(x, axes)
     return deviations * rsqrt(plain_mean(deviations * deviations, axes) + eps)
 
@@ -83,12 +73,13 @@ def _with_slope(rule: Rule) -> Callable[[Node, Node], Node]:
 
 def _spelt_out(name: str, value: Callable[[Node], Node], slope: Rule) -> Callable[[Node], Node]:
     """An elementwise function whose value takes several steps, each of which rounds."""
-    op = General(name, expand=lambda node: value(*node.inputs), jvp=(slope,), vjp=(slope,))
-    return lambda x: x.graph.node(op, (x,), (), x.dtype, x.shape)
+    return General(
+        name, ELEMENTWISE, expand=lambda node: value(*node.inputs), jvp=(slope,), vjp=(slope,)
+    )
 
 
 def _mean(node: Node, x: Node) -> Node:
-    return x.graph.node(_MEAN, (x,), node.attrs, x.dtype, node.shape)
+    return _MEAN(x, axes=node.attrs.axes)
 
 
 def _share(flow: Flow, out: Node, x: Node) -> Flow:
@@ -104,16 +95,20 @@ _softplus = _spelt_out(
 # Reverse mode over reverse mode divides each term of a tangent before it adds them up.
 _MEAN = General(
     "textbook_mean",
-    expand=lambda node: plain_mean(node.inputs[0], node.attrs),
-    jvp=(lambda t, out, x: _share(t, out, x).moved(lambda v: sum_over(v, out.attrs)),),
+    REDUCES_LANES,
+    attributes=("axes",),
+    expand=lambda node: plain_mean(node.inputs[0], node.attrs.axes),
+    jvp=(lambda t, out, x: _share(t, out, x).moved(lambda v: sum_over(v, out.attrs.axes)),),
     vjp=(lambda g, out, x: _share(g, out, x).moved(lambda v: broadcast(v, x.shape)),),
 )
 _LOGSUMEXP = General(
     "textbook_logsumexp",
+    REDUCES_LANES,
+    attributes=("axes",),
     expand=lambda node: (
-        peak_over(node.inputs[0], node.attrs) + log(sum_over(_weights(node), node.attrs))
+        peak_over(node.inputs[0], node.attrs.axes) + log(sum_over(_weights(node), node.attrs.axes))
     ),
-    jvp=(lambda t, out, x: (t * exp(x - out)).moved(lambda v: sum_over(v, out.attrs)),),
+    jvp=(lambda t, out, x: (t * exp(x - out)).moved(lambda v: sum_over(v, out.attrs.axes)),),
     vjp=(lambda g, out, x: g.moved(lambda v: broadcast(v, x.shape)) * exp(x - out),),
 )
 
@@ -126,7 +121,7 @@ LANES: Formulas = {
     "standardised": _standardised,
     "logsumexp": _logsumexp,
     "log_softmax": lambda node, x: x - _logsumexp(node, x),
-    "softmax": lambda node, x: _weights(node) / sum_over(_weights(node), node.attrs),
+    "softmax": lambda node, x: _weights(node) / sum_over(_weights(node), node.attrs.axes),
 }
 # These lose every digit in a tail.
 FUNCTIONS: Formulas = {

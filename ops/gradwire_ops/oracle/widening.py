@@ -1,72 +1,45 @@
-"""Restates a differentiated graph in float64 and complex128.
-
-Rounding stays only where it is part of the question: inputs, literals and `astype`.
-"""
+"""A call's graph in double precision, which remembers the precision of a kernel under test."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from gradwire_ops.graph.casts import CONVERT, cast
-from gradwire_ops.graph.leaves import CONSTANT, INPUT, QUANTITY, constant_value
-from gradwire_ops.graph.node import MAX_NODES, Graph, Node, ancestors
-from gradwire_ops.graph.primitive import Form, General, Primitive
+from gradwire_ops.graph.body import Body
+from gradwire_ops.graph.node import MAX_NODES, Graph, Node
+from gradwire_ops.graph.primitive import General
 from gradwire_ops.oracle.precision import DOUBLE, Precision, coarser, precision_of
-from gradwire_ops.tensor.dense import Shape
-from gradwire_ops.tensor.dtypes import INEXACT, DType, widest
+from gradwire_ops.tensor.dtypes import INEXACT
+from gradwire_ops.transforms.widen import widen
 
 # Error bounds are added to the same graph afterwards.
 _GROWTH = 4
 
 
-class WideGraph(Graph):
-    """Remembers, for each node, the precision in which a kernel under test would compute it."""
+class Widener:
+    """`precisions` says, for each node of its graph, in which a kernel would compute it."""
 
     def __init__(self) -> None:
-        super().__init__(_GROWTH * MAX_NODES)
-        self.precision = DOUBLE
         self.precisions: dict[Node, Precision] = {}
+        self._graph = Graph(_GROWTH * MAX_NODES, self._record)
+        self._precision = DOUBLE
 
-    def node(
-        self,
-        op: Primitive,
-        inputs: tuple[Node, ...],
-        attrs: tuple[Any, ...],
-        dtype: DType,
-        shape: Shape,
-    ) -> Node:
+    def widen(self, roots: Sequence[Node]) -> list[Node]:
+        body = Body((), tuple(roots))
+        needed = _needed_precisions(body.steps)
+
+        def begin(node: Node) -> None:
+            self._precision = needed.get(node, DOUBLE)
+
+        wide = widen(body, self._graph, begin)
+        self._precision = DOUBLE
+        return wide
+
+    def _record(self, proposed: Node) -> Node:
+        op = proposed.op
         # Such an op, softmax for one, hides sums whose rounding has to be counted.
-        if isinstance(op, General) and op.expand is not None and 0 not in shape:
-            return op.expand(Node(self, op, inputs, attrs, dtype, shape))
-        node = super().node(op, inputs, attrs, dtype, shape)
-        self.precisions[node] = coarser(self.precisions.get(node, DOUBLE), self.precision)
+        if isinstance(op, General) and op.expand is not None and proposed.size:
+            return op.expand(proposed)
+        node = self._graph.keep(proposed)
+        self.precisions[node] = coarser(self.precisions.get(node, DOUBLE), self._precision)
         return node
-
-
-def widen(roots: Sequence[Node], graph: WideGraph) -> list[Node]:
-    order = ancestors(roots)
-    precisions = _needed_precisions(order)
-    wide: dict[Node, Node] = {}
-    given: set[Node] = set()
-    for node in order:
-        graph.origin, graph.precision = node.origin, precisions.get(node, DOUBLE)
-        inputs = tuple(wide[source] for source in node.inputs)
-        dtype = widest(node.dtype)
-        moves = node.op is CONVERT or node.op.form in (Form.LEAF, Form.VIEW)
-        if node.dtype not in INEXACT or (moves and given.issuperset(node.inputs)):
-            given.add(node)
-        if node.op is INPUT:
-            wide[node] = cast(graph.node(INPUT, (), node.attrs, node.dtype, node.shape), dtype)
-        elif node.op in (CONSTANT, QUANTITY):
-            bits = constant_value(node).astype(dtype).tobytes()
-            wide[node] = graph.node(node.op, (), (bits,), dtype, node.shape)
-        elif node.op is CONVERT:
-            rounds = node.attrs[1]
-            source = cast(inputs[0], node.dtype, rounds) if rounds or node in given else inputs[0]
-            wide[node] = cast(source, dtype)
-        else:
-            wide[node] = graph.node(node.op, inputs, node.attrs, dtype, node.shape)
-    graph.origin, graph.precision = "", DOUBLE
-    return [wide[root] for root in roots]
 
 
 def _needed_precisions(order: Sequence[Node]) -> dict[Node, Precision]:

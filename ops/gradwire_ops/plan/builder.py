@@ -4,11 +4,8 @@ from collections.abc import Generator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from gradwire_ops.graph.indexing import SCATTER_SUM
-from gradwire_ops.graph.leaves import CONSTANT, IOTA, constant_value
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form
-from gradwire_ops.graph.views import PAD
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.kernel import Access, Launch, Sink
 from gradwire_ops.plan.loops import simplified_launch
@@ -23,6 +20,9 @@ from gradwire_ops.plan.strided import (
     source_map,
     whole,
 )
+from gradwire_ops.primitives.indexing import SCATTER_SUM
+from gradwire_ops.primitives.leaves import CONSTANT, IOTA, constant_value, refilled
+from gradwire_ops.primitives.views import PAD
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import BOOL, COMPLEXES, INT64, DType, component
 
@@ -83,7 +83,7 @@ class KernelBuilder:
             row = self._row_id(self._evaluate(root.inputs[1], self._own[:1]))
             stride = prod(root.shape[1:])
         else:
-            combine, axes, row, stride = root.op.name, root.attrs, None, 0
+            combine, axes, row, stride = root.op.name, root.attrs.axes, None, 0
         index_map = tuple(ZERO if axis in axes else at for axis, at in enumerate(self._own))
         slots = self._slots(whole(root).through(index_map, self._shape), stride)
         pairs = zip(slots, values, strict=True)
@@ -124,7 +124,7 @@ class KernelBuilder:
         if node.op is IOTA:
             return (self._code.emit("position", INT64, subject=self._position(index_map[0])),)
         if not node.inputs:
-            scalar = node.graph.node(node.op, (), node.attrs, node.dtype, ())
+            scalar = refilled(node, ())
             return self._load(whole(scalar), (), None)
         if node.op is PAD:
             inside = self._inside(node, index_map)
@@ -161,7 +161,7 @@ class KernelBuilder:
 
     def _inside(self, pad: Node, index_map: IndexMap) -> int:
         inside = None
-        sizes = zip(pad.attrs, pad.inputs[0].shape, pad.shape, strict=True)
+        sizes = zip(pad.attrs.before, pad.inputs[0].shape, pad.shape, strict=True)
         for at, (before, extent, padded) in zip(index_map, sizes, strict=True):
             if extent != padded:
                 slot = self._position(at._replace(offset=at.offset - before), limit=extent)

@@ -9,28 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire_ops.graph.joining import CONCAT, concat_by_padding
-from gradwire_ops.graph.leaves import INPUT, constant_value
-from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.builder import KernelBuilder, is_accumulated, loop_shape
 from gradwire_ops.plan.kernel import LibraryCall, Plan
 from gradwire_ops.plan.storage import MOST_IN_A_KERNEL, Storage, own_cost
+from gradwire_ops.primitives.leaves import INPUT, constant_value
 from gradwire_ops.tensor.dense import Shape
 
-_MOST_FUSED_PIECES = 4
 _MOST_RESULTS = 24
-
-
-def prefer_fusable(node: Node) -> Node | None:
-    """A rewrite for `lower`: library calls that are better off as part of a kernel."""
-    if node.op is CONCAT and len(node.inputs) <= _MOST_FUSED_PIECES:
-        return concat_by_padding(node)
-    if node.op is MATMUL and node.inputs[0].shape[-1] == 1:
-        return node.inputs[0] * node.inputs[1]
-    return None
 
 
 def fuse(outputs: Sequence[Node], scatters_fuse: bool) -> Plan:
@@ -68,7 +56,7 @@ class _Needs(NamedTuple):
 def _needs(root: Node, storage: Storage) -> _Needs:
     checkpoint()
     if storage.is_library(root):
-        return _Needs(set(), {storage.views[source].buffer for source in root.inputs}, set())
+        return _Needs(set(), {storage.maker(source) for source in root.inputs}, set())
     needs = _Needs(set(), set(), {root})
     pending = _operands(root, in_step=True)
     seen = set(pending)
@@ -77,7 +65,7 @@ def _needs(root: Node, storage: Storage) -> _Needs:
         if node in storage.views:
             joins = in_step and node in storage.stored and not is_accumulated(node)
             direct = joins and not storage.is_library(node)
-            (needs.in_step if direct else needs.from_memory).add(storage.views[node].buffer)
+            (needs.in_step if direct else needs.from_memory).add(storage.maker(node))
             continue
         needs.computes.add(node)
         fresh = [operand for operand in _operands(node, in_step) if operand not in seen]

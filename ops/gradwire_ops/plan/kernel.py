@@ -105,14 +105,14 @@ class Launch:
 
 @dataclass(frozen=True)
 class LibraryCall:
-    """`node.op.evaluate`, or a backend's equal. Operands are contiguous, but for matmul's."""
+    """`node.op.evaluate`, or a backend's equal. Operands are contiguous, or suit BLAS."""
 
     node: Node
     operands: tuple[View, ...]
 
     @property
     def writes(self) -> list[Node]:
-        return [self.node]
+        return list(self.node.results)
 
     @property
     def reads(self) -> list[Node]:

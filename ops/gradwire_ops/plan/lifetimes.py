@@ -37,7 +37,3 @@ def lifetimes(steps: Sequence[Usage], kept: Collection[Node]) -> Lifetimes:
         peak = max(peak, held + step.scratch)
         held -= sum(sizes.get(buffer, 0) for buffer in released)
     return Lifetimes(releases, peak)
-
-
-def library_scratch(node: Node) -> int:
-    return node.op.scratch(node) if node.op.scratch else 0

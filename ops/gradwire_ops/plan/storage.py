@@ -7,12 +7,8 @@ call; if a reshape regroups it or a gather reads it; or if recomputing it would 
 from collections import Counter
 from collections.abc import Sequence
 
-from gradwire_ops.graph.indexing import SCATTER_SUM
-from gradwire_ops.graph.leaves import INPUT, QUANTITY
-from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import Elementwise, Form
-from gradwire_ops.graph.views import BROADCAST, PAD, RESHAPE, SLICE
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.strided import (
     View,
@@ -23,6 +19,9 @@ from gradwire_ops.plan.strided import (
     suits_blas,
     whole,
 )
+from gradwire_ops.primitives.indexing import SCATTER_SUM
+from gradwire_ops.primitives.leaves import INPUT, QUANTITY, refilled
+from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE
 from gradwire_ops.tensor.dtypes import COMPLEXES
 
 # Costs, in additions. Writing a value to memory and reading it back is worth about fifty.
@@ -56,21 +55,26 @@ class Storage:
             return node.op.from_libm or node.op.name == "sqrt"
         return node.op.form in (Form.LIBRARY, Form.HOST)
 
+    def maker(self, node: Node) -> Node:
+        """The stored node whose step fills the buffer that `node` is read from."""
+        buffer = self.views[node].buffer
+        return buffer.inputs[0] if buffer.op.form is Form.RESULT else buffer
+
     def _store(self, node: Node) -> None:
         self.stored.add(node)
         self.views[node] = whole(node)
 
     def _store_what_it_needs(self, node: Node) -> None:
-        if not node.size:
+        if not node.size or node.op.form is Form.RESULT:
             self.views[node] = whole(node)
         elif self.is_library(node):
             for source in node.inputs:
-                (self._make_matrix if node.op is MATMUL else self._make_contiguous)(source)
+                (self._make_matrix if node.op.reads_matrices else self._make_contiguous)(source)
             self._store(node)
         elif node.op in (INPUT, SCATTER_SUM) or node.op.form is Form.REDUCTION:
             self._store(node)
         elif node.op is QUANTITY:
-            scalar = node.graph.node(QUANTITY, (), node.attrs, node.dtype, ())
+            scalar = refilled(node, ())
             self.views[node] = View(scalar, node.shape, 0, (0,) * node.ndim)
         elif node.op.form is Form.GATHER:
             self._make_strided(node.inputs[0])

@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple, TypeAlias
 
 from gradwire_ops.graph.node import Node
-from gradwire_ops.graph.views import BROADCAST, PAD, RESHAPE, SLICE, TRANSPOSE
+from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE, TRANSPOSE
 from gradwire_ops.tensor.dense import Shape
 
 
@@ -72,17 +72,17 @@ def source_map(node: Node, index_map: IndexMap) -> IndexMap:
     """Where a view node's input is read, given where the node is."""
     source = node.inputs[0].shape
     if node.op is TRANSPOSE:
-        return tuple(index_map[node.attrs.index(axis)] for axis in range(node.ndim))
+        return tuple(index_map[node.attrs.order.index(axis)] for axis in range(node.ndim))
     if node.op is RESHAPE:
         long = (at for at, extent in zip(index_map, node.shape, strict=True) if extent != 1)
         return tuple(ZERO if extent == 1 else next(long) for extent in source)
     if node.op is SLICE:
         return tuple(
             Coordinate(at.axis, span.start + span.step * at.offset, span.step * at.step)
-            for at, span in zip(index_map, node.attrs, strict=True)
+            for at, span in zip(index_map, node.attrs.ranges, strict=True)
         )
     assert node.op in (BROADCAST, PAD)
-    shifts = node.attrs or (0,) * node.ndim
+    shifts = node.attrs.before if node.op is PAD else (0,) * node.ndim
     return tuple(
         ZERO if extent == 1 else at._replace(offset=at.offset - shift)
         for at, shift, extent in zip(index_map, shifts, source, strict=True)

@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from gradwire_ops.catalog.attrs import Attr
-from gradwire_ops.catalog.declaration import Op
-from gradwire_ops.catalog.operands import Dense, Value, Weak, literal
-from gradwire_ops.catalog.shapes import stack
+from gradwire_ops.catalog.declaring.attrs import Attr
+from gradwire_ops.catalog.declaring.declaration import Op
+from gradwire_ops.catalog.declaring.operands import Dense, Value, Weak, literal
+from gradwire_ops.catalog.ops.shapes import stack
 from gradwire_ops.errors import (
     InvalidProgramError,
     ShapeMismatchError,
@@ -14,9 +14,9 @@ from gradwire_ops.errors import (
     quoted,
     unknown_name,
 )
-from gradwire_ops.graph.leaves import constant
 from gradwire_ops.graph.node import Graph, Node
-from gradwire_ops.graph.sparse import SparseNode
+from gradwire_ops.primitives.leaves import constant
+from gradwire_ops.primitives.sparse import SparseNode
 from gradwire_ops.tensor.dense import MAX_RANK
 from gradwire_ops.tensor.dtypes import FLOAT64
 

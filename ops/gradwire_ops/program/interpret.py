@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gradwire_ops.advice import Advice
-from gradwire_ops.catalog.call_op import call_op
-from gradwire_ops.catalog.operands import Value, Weak, carrier_of, literal
+from gradwire_ops.catalog.declaring.call_op import call_op
+from gradwire_ops.catalog.declaring.operands import Value, Weak, carrier_of, literal
 from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.errors import (
     InvalidProgramError,
@@ -15,11 +15,10 @@ from gradwire_ops.errors import (
     UnsupportedDtypeError,
     quoted,
 )
-from gradwire_ops.graph.arithmetic import distinct
-from gradwire_ops.graph.differentiate import gradients
-from gradwire_ops.graph.leaves import full_like
 from gradwire_ops.graph.node import Graph, Node
-from gradwire_ops.graph.sparse import SparseNode
+from gradwire_ops.primitives.arithmetic import distinct
+from gradwire_ops.primitives.leaves import full_like
+from gradwire_ops.primitives.sparse import SparseNode
 from gradwire_ops.program.arguments import as_tensor, bind_attrs, bind_op, describe, is_tensor
 from gradwire_ops.program.folding import FOLDABLE, checked_number, fold, is_number
 from gradwire_ops.program.makers import MAKERS
@@ -28,6 +27,7 @@ from gradwire_ops.program.steps import Action, Program, Step
 from gradwire_ops.program.subscripts import make_slice, subscript
 from gradwire_ops.program.widening import Widths
 from gradwire_ops.tensor.dtypes import BOOL, INEXACT
+from gradwire_ops.transforms.differentiate import gradients
 
 # Python's builtins compare their arguments. Ours reduce over an axis.
 _ELEMENTWISE_TWINS = {"max": "maximum", "min": "minimum"}

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gradwire_ops.catalog import attrs
-from gradwire_ops.catalog.attrs import Attr
-from gradwire_ops.catalog.shapes import check_not_negative
+from gradwire_ops.catalog.declaring import attrs
+from gradwire_ops.catalog.declaring.attrs import Attr
+from gradwire_ops.catalog.ops.shapes import check_not_negative
 from gradwire_ops.errors import InvalidProgramError
-from gradwire_ops.graph.arithmetic import equal
-from gradwire_ops.graph.casts import cast
-from gradwire_ops.graph.leaves import constant, iota
 from gradwire_ops.graph.node import Graph, Node
-from gradwire_ops.graph.views import positions
+from gradwire_ops.primitives.arithmetic import equal
+from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.leaves import constant, iota
+from gradwire_ops.primitives.views import positions
 from gradwire_ops.tensor.dense import MAX_DENSE_SIZE, MAX_RANK, Shape
 from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Hashable, Mapping
 
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.program.steps import Action, Program, Step
 
 _RESULTS = ("out",)

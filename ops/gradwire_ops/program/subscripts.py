@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from gradwire_ops.catalog.indexing import take_jointly
-from gradwire_ops.catalog.operands import as_node
+from gradwire_ops.catalog.declaring.operands import as_node
+from gradwire_ops.catalog.ops.indexing import take_jointly
 from gradwire_ops.errors import (
     IndexDtypeError,
     InvalidProgramError,
     ShapeMismatchError,
     quoted,
 )
-from gradwire_ops.graph.casts import cast
-from gradwire_ops.graph.indexing import checked_indices
 from gradwire_ops.graph.node import Graph, Node
-from gradwire_ops.graph.views import reshape, select_ranges
+from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.indexing import checked_indices
+from gradwire_ops.primitives.views import reshape, select_ranges
 from gradwire_ops.program.arguments import as_dense, describe
 from gradwire_ops.tensor.dense import MAX_RANK
 from gradwire_ops.tensor.dtypes import BOOL, INT64, INTEGERS

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gradwire_ops.advice import MOST_WARNINGS, Advice
 from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.graph.node import Node
-from gradwire_ops.graph.sparse import SparseNode
+from gradwire_ops.primitives.sparse import SparseNode
 from gradwire_ops.program.makers import MAKERS
 from gradwire_ops.program.steps import Action, Step
 from gradwire_ops.tensor.dtypes import COMPLEX128, FLOAT64, INEXACT

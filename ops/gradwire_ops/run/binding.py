@@ -2,19 +2,19 @@
 
 from math import prod
 
-from gradwire_ops.catalog.operands import Value, Weak, carrier_of, literal
+from gradwire_ops.catalog.declaring.operands import Value, Weak, carrier_of, literal
 from gradwire_ops.errors import (
     InvalidRequestError,
     RefusalError,
     ShapeMismatchError,
     UnsupportedDtypeError,
 )
-from gradwire_ops.graph.casts import cast
-from gradwire_ops.graph.leaves import placeholder
 from gradwire_ops.graph.node import Graph, Node
-from gradwire_ops.graph.patterns import PatternNode
-from gradwire_ops.graph.sparse import SparseNode, as_carrier_of, to_dense
-from gradwire_ops.graph.views import reshape
+from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.leaves import placeholder
+from gradwire_ops.primitives.patterns import PatternNode
+from gradwire_ops.primitives.sparse import SparseNode, as_carrier_of, to_dense
+from gradwire_ops.primitives.views import reshape
 from gradwire_ops.run.checks import InputCheck, SameEntries, WholeNumbers
 from gradwire_ops.run.signature import Sent
 from gradwire_ops.tensor import dtypes

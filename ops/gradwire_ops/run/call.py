@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.program.parse import Program
 from gradwire_ops.tensor.values import Input
 

@@ -6,11 +6,11 @@ from threading import Lock
 from typing import Any
 
 from gradwire_ops.backends.cpu.engine import CpuEngine
-from gradwire_ops.backends.cpu.workers import Workers
-from gradwire_ops.backends.cuda.discovery import find_gpus
-from gradwire_ops.backends.cuda.driver import FORKED, NoGpuError
+from gradwire_ops.backends.cpu.runtime.workers import Workers
+from gradwire_ops.backends.cuda.device.discovery import find_gpus
+from gradwire_ops.backends.cuda.device.driver import FORKED, NoGpuError
+from gradwire_ops.backends.cuda.device.gpu import Gpu
 from gradwire_ops.backends.cuda.engine import GpuEngine
-from gradwire_ops.backends.cuda.gpu import Gpu
 from gradwire_ops.backends.cuda.plans import fused_plan, reference_plan
 from gradwire_ops.backends.interface import Engine
 from gradwire_ops.backends.reference import ReferenceEngine

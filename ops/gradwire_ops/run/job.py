@@ -7,7 +7,7 @@ import numpy as np
 
 from gradwire_ops.advice import Advice
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cpu.workers import Workers
+from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.backends.interface import Executable
 from gradwire_ops.graph.node import Node
 from gradwire_ops.interruption import interruptible
@@ -77,7 +77,7 @@ class Job:
     def _bind(self, inputs: Mapping[str, Input], executable: Executable) -> None:
         self.peak_bytes = executable.peak_bytes
         for node in executable.inputs:
-            name, part = node.attrs
+            name, part = node.attrs.name, node.attrs.part
             value: Any = inputs[name]
             if type(value) is not np.ndarray:
                 value = value.pattern if part == "pattern" else needed_values(name, value)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import IndexDtypeError, quoted, unknown_name
 from gradwire_ops.program.reserved import CONSTANTS, is_reserved, why_reserved
 from gradwire_ops.program.steps import Program

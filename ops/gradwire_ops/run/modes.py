@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from gradwire_ops.catalog.declaration import MODES
+from gradwire_ops.catalog.declaring.declaration import MODES
 from gradwire_ops.errors import InvalidRequestError, UnknownModeError, quoted, unknown_name
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gradwire_ops.backends.cuda.pool import GpuBudgetError
+from gradwire_ops.backends.cuda.device.pool import GpuBudgetError
 from gradwire_ops.backends.interface import Executable
 from gradwire_ops.caching import BoundedCache, CacheStats
 from gradwire_ops.errors import IndexDtypeError

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, InvalidTensorError
 from gradwire_ops.program.steps import Program
 from gradwire_ops.run.call import Call

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from gradwire_ops.advice import Advice, bounded
-from gradwire_ops.catalog.declaration import Op
-from gradwire_ops.catalog.operands import Value, as_node, carrier_of, reduction_axes
+from gradwire_ops.catalog.declaring.declaration import Op
+from gradwire_ops.catalog.declaring.operands import Value, as_node, carrier_of, reduction_axes
 from gradwire_ops.errors import (
     InvalidOutputError,
     InvalidRequestError,
@@ -16,11 +16,9 @@ from gradwire_ops.errors import (
     quoted,
     unknown_name,
 )
-from gradwire_ops.graph.differentiate import gradients, tangents
-from gradwire_ops.graph.leaves import full_like
 from gradwire_ops.graph.node import Graph, Node
-from gradwire_ops.graph.sparse import SparseNode
-from gradwire_ops.graph.views import reduced_shape
+from gradwire_ops.primitives.leaves import full_like
+from gradwire_ops.primitives.sparse import SparseNode
 from gradwire_ops.program.arguments import as_tensor
 from gradwire_ops.program.interpret import interpret
 from gradwire_ops.program.of_op import operand_names, program_of
@@ -37,9 +35,10 @@ from gradwire_ops.run.modes import (
     derivatives_taken,
 )
 from gradwire_ops.run.signature import Signature
-from gradwire_ops.tensor.dense import Shape
+from gradwire_ops.tensor.dense import Shape, reduced_shape
 from gradwire_ops.tensor.dtypes import INEXACT
 from gradwire_ops.tensor.values import TensorSpec
+from gradwire_ops.transforms.differentiate import gradients, tangents
 
 
 @dataclass(frozen=True)

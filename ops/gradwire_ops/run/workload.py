@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from gradwire_ops.errors import OverBudgetError
-from gradwire_ops.graph.leaves import INPUT
-from gradwire_ops.graph.matmul import MATMUL
-from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.node import ancestors
 from gradwire_ops.graph.primitive import Form
+from gradwire_ops.primitives.leaves import INPUT
 from gradwire_ops.run.signature import Signature
 from gradwire_ops.run.trace import Trace
 from gradwire_ops.tensor.dense import Shape
@@ -47,9 +46,7 @@ class Workload:
         largest = max(order, key=lambda node: node.size)
         indices = sum(sent.sparse.items for sent in signature.inputs if sent.sparse is not None)
         indices += sum(spec.items for spec in trace.specs.values() if spec.layout != "dense")
-        elements = indices + sum(
-            node.op.work(node) if node.op.work else node.size for node in order
-        )
+        elements = indices + sum(node.op.work(node) for node in order)
         on_host = [node for node in order if node.op.form is Form.HOST]
         copied = {*trace.roots, *(node for node in order if node.op is INPUT), *on_host}
         copied.update(source for node in on_host for source in node.inputs)
@@ -59,8 +56,8 @@ class Workload:
             largest.shape,
             largest.origin,
             elements,
-            sum(map(_multiply_adds, order)),
-            sum(map(_multiply_adds, on_host)),
+            sum(node.op.multiply_adds(node) for node in order),
+            sum(node.op.multiply_adds(node) for node in on_host),
             sum(node.nbytes for node in copied),
         )
 
@@ -92,10 +89,3 @@ class Workload:
                 f"a tensor of shape {list(self.largest_shape)} has {self.largest:,} elements; "
                 f"the limit is {MAX_ELEMENTS:,}"
             ).at(self.largest_origin)
-
-
-def _multiply_adds(node: Node) -> int:
-    factorises = node.op.form is Form.HOST and node.inputs[0].ndim >= 2
-    if node.op is MATMUL or factorises:
-        return max(node.size, node.inputs[0].size * factorises) * node.inputs[0].shape[-1]
-    return 0

@@ -1,6 +1,7 @@
 """Dense values other than plain arrays, and the checks that every shape must pass."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeAlias
@@ -72,6 +73,11 @@ def checked_shape(shape: object) -> Shape:
                 "each must be a whole number from 0 to 2**63 - 1"
             )
     return tuple(shape)
+
+
+def reduced_shape(shape: Shape, axes: Iterable[int]) -> Shape:
+    gone = set(axes)
+    return tuple(1 if axis in gone else extent for axis, extent in enumerate(shape))
 
 
 def is_addressable(shape: Shape) -> bool:

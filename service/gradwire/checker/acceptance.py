@@ -9,7 +9,7 @@ import msgspec
 
 from gradwire.checker.findings import Finding, Kind
 from gradwire.checker.judging import Verdict
-from gradwire_ops.catalog.declaration import MODES
+from gradwire_ops.catalog.declaring.declaration import MODES
 from gradwire_ops.errors import InvalidRequestError, quoted
 from gradwire_ops.oracle.check import PRECISION
 

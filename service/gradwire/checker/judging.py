@@ -10,7 +10,7 @@ import numpy as np
 from gradwire.checker.forms import from_adapter
 from gradwire.checker.process import AdapterProcess
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.oracle.answers import Case
 from gradwire_ops.oracle.check import (
     ANOTHER_TIE_RULE,

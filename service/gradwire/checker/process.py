@@ -10,7 +10,7 @@ import numpy as np
 
 from gradwire.checker.forms import to_adapter
 from gradwire.checker.worker import Answer, Greeting, serve
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.oracle.answers import Case
 from gradwire_ops.tensor.dtypes import NAMES
 

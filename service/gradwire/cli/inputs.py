@@ -11,7 +11,7 @@ from gradwire.wire.budget import Reading, reserve_nothing
 from gradwire.wire.fields import NAMES, Fields, merge
 from gradwire.wire.members import by_field
 from gradwire.wire.query import Query, read_query, void_is_bfloat16
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.errors import InvalidRequestError, RefusalError
 

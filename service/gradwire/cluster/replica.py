@@ -16,7 +16,7 @@ from gradwire.server.app import NO_TELEMETRY, build_app
 from gradwire.server.http.serving import SWITCH_SECONDS
 from gradwire.server.settings import Settings
 from gradwire.server.state import State
-from gradwire_ops.backends.cpu.workers import usable_cores
+from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from gradwire_ops.tensor.values import Tensor
 
 

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from gradwire.core.request import Argument, Ref, Request
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted, unknown_name
 from gradwire_ops.oracle.cases import CaseOptions
 from gradwire_ops.program.parse import Program, parse_program

@@ -8,8 +8,8 @@ import numpy as np
 from gradwire import __version__
 from gradwire.core.documents import Device, Info, OpAttr, OpEntry, ProgramEntry, StoredEntry
 from gradwire.core.store import charge_for
-from gradwire_ops.catalog.attrs import Attr
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.attrs import Attr
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.program.parse import Program
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dtypes import NAMES

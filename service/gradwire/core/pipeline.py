@@ -16,7 +16,7 @@ from gradwire.core.store import Entry, Snapshot, Store, charge_for, check_name
 from gradwire.core.targets import Target
 from gradwire.core.ticket import Claim, Commit, Record, Steps, Ticket, Work
 from gradwire_ops.advice import Advice, bounded
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidOutputError, InvalidRequestError, RefusalError, quoted
 from gradwire_ops.interruption import interruptible
 from gradwire_ops.oracle.check import Check

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gradwire.core.errors import UnknownProgramError
 from gradwire.core.store import NAME_PATTERN
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.registry import find_op
 from gradwire_ops.errors import InvalidProgramError, unknown_name
 from gradwire_ops.program.parse import Program, parse_program

@@ -7,7 +7,7 @@ from gradwire.core.documents import ModelEntry, ModelMetadata, TensorMetadata
 from gradwire.core.errors import NotFoundError
 from gradwire.core.targets import Target, op_target, program_target
 from gradwire.wire.inference.names import DATATYPES, MODEL_VERSION
-from gradwire_ops.catalog.declaration import MODES, Op
+from gradwire_ops.catalog.declaring.declaration import MODES, Op
 from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
 from gradwire_ops.errors import UnknownModeError, UnknownOpError, quoted, unknown_name
 from gradwire_ops.program.parse import Program

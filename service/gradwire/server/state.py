@@ -25,7 +25,7 @@ from gradwire.server.middleware.access import AccessRules
 from gradwire.server.settings import Settings, SettingsError
 from gradwire.wire import Limits
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cpu.workers import usable_cores
+from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from gradwire_ops.catalog.registry import find_op
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.forking import delaying_forks

@@ -22,7 +22,7 @@ from gradwire.wire.members import by_field, field_of
 from gradwire.wire.msgpack.reader import MSGPACK
 from gradwire.wire.query import Query, read_query, void_is_bfloat16
 from gradwire.wire.syntax import Syntax
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, InvalidTensorError, quoted
 from gradwire_ops.tensor.dense import Array, ShapeOnly
 from gradwire_ops.tensor.sparse import Sparse

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from gradwire.wire.budget import Reading, blaming, check_name
 from gradwire.wire.fields import NAMES, Fields, checked, merge, read_field
 from gradwire.wire.json.reader import JSON
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted, unknown_name
 
 Query: TypeAlias = Sequence[tuple[str, str]]

@@ -8,14 +8,14 @@ from importlib.resources import files
 from pathlib import Path
 from threading import RLock
 
-from gradwire_ops.backends.cuda.driver import THREADS, FatalGpuError
+from gradwire_ops.backends.cuda.device.driver import THREADS, FatalGpuError
 
 _HERE = Path(__file__).parent
 _FLAGS = (
     *("-std=c++17", "-w", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-strict-aliasing"),
     *("-U_FORTIFY_SOURCE", "-fcf-protection=none", f"-DTHREADS={THREADS}"),
     f"-I{_HERE / 'include'}",
-    f"-I{files('gradwire_ops.backends.cuda') / 'include'}",
+    f"-I{files('gradwire_ops.backends.cuda.codegen') / 'include'}",
 )
 _FAULTS = {1: "misaligned address", 2: "a barrier that not every thread reached", 3: "bad shuffle"}
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from gradwire_ops.backends.cuda.driver import FatalGpuError
+from gradwire_ops.backends.cuda.device.driver import FatalGpuError
 from tests.cuda.emulator import compiler
 
 _GUARD = 256

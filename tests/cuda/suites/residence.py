@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gradwire_ops.backends.context import RunContext, allocate_fresh
-from gradwire_ops.backends.cuda import staging
+from gradwire_ops.backends.cuda.device import staging
 from gradwire_ops.errors import OverBudgetError, OverloadedError, StoppedError
 from gradwire_ops.tensor.dtypes import ALL
 from gradwire_ops.tensor.values import device_of, to_host

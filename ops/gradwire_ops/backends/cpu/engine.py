@@ -8,29 +8,29 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cpu.blas import SharedProduct
-from gradwire_ops.backends.cpu.blocking import Blocked, in_blocks
-from gradwire_ops.backends.cpu.cumsum import CumsumRoutine
-from gradwire_ops.backends.cpu.jit import Compiled, CpuTarget, host_target
-from gradwire_ops.backends.cpu.launch import ChunkedLaunch
-from gradwire_ops.backends.cpu.occupied_keys import KeyFinder, mark
-from gradwire_ops.backends.cpu.render import render
-from gradwire_ops.backends.cpu.segments import SegmentRoutine
-from gradwire_ops.backends.cpu.sweep import Sweep, SweepLoop
-from gradwire_ops.backends.cpu.workers import Workers
-from gradwire_ops.backends.reference import host_function, host_scratch
+from gradwire_ops.backends.cpu.codegen.jit import Compiled, CpuTarget, host_target
+from gradwire_ops.backends.cpu.codegen.render import render
+from gradwire_ops.backends.cpu.routines.blas import SharedProduct
+from gradwire_ops.backends.cpu.routines.cumsum import CumsumRoutine
+from gradwire_ops.backends.cpu.routines.occupied_keys import KeyFinder, mark
+from gradwire_ops.backends.cpu.routines.segments import SegmentRoutine
+from gradwire_ops.backends.cpu.runtime.blocking import Blocked, in_blocks
+from gradwire_ops.backends.cpu.runtime.launch import ChunkedLaunch
+from gradwire_ops.backends.cpu.runtime.sweep import Sweep, SweepLoop
+from gradwire_ops.backends.cpu.runtime.workers import Workers
+from gradwire_ops.backends.reference import by_result, host_function, host_scratch
 from gradwire_ops.caching import BoundedCache
-from gradwire_ops.graph.indexing import EXPAND_RUNS, SCATTER_SUM, SEGMENT_SUM, expand_runs
-from gradwire_ops.graph.matmul import MATMUL
 from gradwire_ops.graph.node import Node
-from gradwire_ops.graph.patterns import OCCUPIED, occupied_with
-from gradwire_ops.graph.reductions import CUMSUM
-from gradwire_ops.plan.fusion import fuse, prefer_fusable
+from gradwire_ops.plan.fusion import fuse
 from gradwire_ops.plan.kernel import Kernel, Launch, LibraryCall, Plan, Step
 from gradwire_ops.plan.lifetimes import Usage, lifetimes
-from gradwire_ops.plan.lower import lower
 from gradwire_ops.plan.strided import View
+from gradwire_ops.primitives.indexing import EXPAND_RUNS, SCATTER_SUM, SEGMENT_SUM, expand_runs
+from gradwire_ops.primitives.matmul import MATMUL
+from gradwire_ops.primitives.patterns import OCCUPIED, occupied_with
+from gradwire_ops.primitives.reductions import CUMSUM
 from gradwire_ops.tensor.dtypes import FLOAT32, FLOAT64, OPAQUE
+from gradwire_ops.transforms.lower import lower
 
 _KERNEL_CACHE_BYTES = 48 * 2**20
 
@@ -93,7 +93,7 @@ class CpuExecutable:
             for step, released in self._steps:
                 context.stop.check()
                 if isinstance(step, LibraryCall):
-                    buffers[step.node] = self._call(step, buffers, context)
+                    buffers.update(by_result(step.node, self._call(step, buffers, context)))
                 else:
                     step.run(engine.compiled, buffers, context, engine.workers)
                 for node in released:
@@ -115,8 +115,7 @@ class CpuExecutable:
             return routine.run(engine.compiled(routine), node, operands, context, engine.workers)
         if node.op is OCCUPIED:
             return occupied_with(partial(mark, engine.compiled, engine.workers), node, operands[0])
-        result = self._functions[node](*operands)
-        return result if node.dtype == OPAQUE else np.asarray(result, order="C")
+        return self._functions[node](*operands)
 
     def _scratch(self, step: _Ready) -> int:
         if not isinstance(step, LibraryCall):
@@ -142,8 +141,8 @@ def _rewrite(node: Node) -> Node | None:
     ):
         values, offsets = node.inputs
         ids = expand_runs(offsets, values.shape[0])
-        return node.graph.node(SCATTER_SUM, (values, ids), (), node.dtype, node.shape)
-    return prefer_fusable(node)
+        return SCATTER_SUM(values, ids, rows=node.attrs.rows)
+    return node.op.in_kernels(node)
 
 
 def _array(view: View, buffers: Mapping[Node, Any]) -> Any:

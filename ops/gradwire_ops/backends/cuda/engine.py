@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cuda.buffers import Buffers
-from gradwire_ops.backends.cuda.gpu import Gpu
-from gradwire_ops.backends.cuda.launch import GridLaunch
-from gradwire_ops.backends.cuda.library import call_on_device
-from gradwire_ops.backends.cuda.passes import passes
-from gradwire_ops.backends.cuda.pool import GpuBudgetError, block_size
-from gradwire_ops.backends.reference import evaluate
-from gradwire_ops.graph.matmul import MATMUL
+from gradwire_ops.backends.cuda.codegen.launch import GridLaunch
+from gradwire_ops.backends.cuda.codegen.passes import passes
+from gradwire_ops.backends.cuda.device.buffers import Buffers
+from gradwire_ops.backends.cuda.device.gpu import Gpu
+from gradwire_ops.backends.cuda.device.pool import GpuBudgetError, block_size
+from gradwire_ops.backends.cuda.routines.library import call_on_device
+from gradwire_ops.backends.reference import by_result, evaluate
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form
 from gradwire_ops.plan.kernel import Launch, LibraryCall, Plan, Step
-from gradwire_ops.plan.lifetimes import Usage, library_scratch, lifetimes
-from gradwire_ops.tensor.dtypes import OPAQUE
+from gradwire_ops.plan.lifetimes import Usage, lifetimes
 
 # In additions: some tens of milliseconds. No more is queued, so that stopping takes effect soon.
 _MOST_QUEUED = 2**37
@@ -49,8 +47,8 @@ class _Ready:
         if isinstance(step, Launch):
             self.work = prod(step.extents) * step.cost
         else:
-            depth = step.node.inputs[0].shape[-1] if step.node.op is MATMUL else _LIBRARY_COST
-            self.work = step.node.size * depth
+            node = step.node
+            self.work = node.op.multiply_adds(node) or node.size * _LIBRARY_COST
 
     def run(self, buffers: Buffers) -> None:
         call, session = self.call, buffers.session
@@ -61,8 +59,7 @@ class _Ready:
                 launch.run(session, buffers.address)
         elif self.on_host:
             result = evaluate(np, call.node, *map(buffers.host, call.operands))
-            opaque = call.node.dtype == OPAQUE
-            buffers.on_host[call.node] = result if opaque else np.asarray(result, order="C")
+            buffers.on_host.update(by_result(call.node, result))
         else:
             buffers.on_device[call.node] = call_on_device(call, buffers)
 
@@ -138,4 +135,4 @@ def _host_usage(step: _Ready) -> Usage:
         return Usage(step.reads, {})
     node = step.call.node
     fetched = sum(source.nbytes for source in node.inputs)
-    return Usage(step.reads, {node: node.nbytes}, library_scratch(node) + fetched)
+    return Usage(step.reads, {n: n.nbytes for n in step.writes}, node.op.scratch(node) + fetched)

@@ -9,20 +9,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradwire_ops.backends.cuda import single
-from gradwire_ops.graph.arithmetic import DIVIDE, MULTIPLY, WHERE
-from gradwire_ops.graph.casts import BITCAST, CAST, COMPLEX, IMAG, REAL, raw_cast
-from gradwire_ops.graph.leaves import CONSTANT, INPUT, QUANTITY, constant_value
-from gradwire_ops.graph.matmul import MATMUL
+from gradwire_ops.backends.cuda.codegen import single
 from gradwire_ops.graph.node import Node, ancestors
-from gradwire_ops.graph.primitive import Elementwise, Form
-from gradwire_ops.graph.views import PAD
-from gradwire_ops.plan.fusion import fuse, prefer_fusable
+from gradwire_ops.graph.primitive import RESULT, Elementwise, Form
+from gradwire_ops.plan.fusion import fuse
 from gradwire_ops.plan.kernel import LibraryCall, Plan, Step
-from gradwire_ops.plan.lower import lower
 from gradwire_ops.plan.strided import View, identity_map, is_regrouping, source_map, whole
+from gradwire_ops.primitives.arithmetic import DIVIDE, MULTIPLY, WHERE
+from gradwire_ops.primitives.casts import BITCAST, CAST, COMPLEX, IMAG, REAL, raw_cast
+from gradwire_ops.primitives.leaves import CONSTANT, INPUT, QUANTITY, constant_value, refilled
+from gradwire_ops.primitives.matmul import MATMUL
+from gradwire_ops.primitives.views import PAD
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import COMPLEX64, COMPLEXES, FLOAT32, INEXACT, INTEGERS, widest
+from gradwire_ops.transforms.lower import lower
 
 # These only move bits, or are ours in either engine.
 _EXACT = (CAST, BITCAST, WHERE, REAL, IMAG, COMPLEX)
@@ -33,11 +33,11 @@ def fused_plan(roots: Sequence[Node]) -> Plan:
         transcendental = isinstance(node.op, Elementwise) and (
             node.op.from_libm or node.op.name == "sqrt"
         )
-        return (
-            _widened(node) if transcendental and node.dtype == COMPLEX64 else prefer_fusable(node)
-        )
+        if transcendental and node.dtype == COMPLEX64:
+            return _widened(node)
+        return node.op.in_kernels(node)
 
-    return _with_exact_products(fuse(lower(roots, rewrite), scatters_fuse=False))
+    return fuse(lower(roots, rewrite), scatters_fuse=False)
 
 
 def reference_plan(roots: Sequence[Node]) -> Plan:
@@ -58,7 +58,7 @@ def reference_plan(roots: Sequence[Node]) -> Plan:
         views[node] = whole(node)
         if node.op in (CONSTANT, QUANTITY):
             shape = () if node.size else node.shape
-            buffer = node.graph.node(node.op, (), node.attrs, node.dtype, shape)
+            buffer = refilled(node, shape)
             constants[buffer] = np.full(shape, constant_value(node), node.dtype)
             views[node] = View(buffer, node.shape, 0, (0,) * node.ndim)
         elif node.op.form is Form.VIEW and node.op is not PAD and not is_regrouping(node):
@@ -66,8 +66,8 @@ def reference_plan(roots: Sequence[Node]) -> Plan:
             views[node] = views[node.inputs[0]].through(index_map, node.shape)
         elif _is_inexact_in_cupy(node):
             steps.append(single.elementwise(node, [views[source] for source in node.inputs]))
-        elif node.op is not INPUT:
-            strided = node.op is MATMUL or node.op.form not in (Form.LIBRARY, Form.HOST)
+        elif node.op not in (INPUT, RESULT):
+            strided = node.op.reads_matrices or node.op.form not in (Form.LIBRARY, Form.HOST)
             operands = [views[x] if strided else contiguous(x) for x in node.inputs]
             steps.append(LibraryCall(node, tuple(operands)))
     results = tuple(contiguous(node) for node in outputs)
@@ -79,9 +79,8 @@ def _widened(node: Node) -> Node | None:
     computes = node.op.form in (Form.ELEMENTWISE, Form.REDUCTION) and node.op not in _EXACT
     if not computes or node.inputs[0].dtype not in (FLOAT32, COMPLEX64):
         return None
-    inputs = tuple(raw_cast(source, widest(source.dtype)) for source in node.inputs)
-    wide = node.graph.node(node.op, inputs, node.attrs, widest(node.dtype), node.shape)
-    return raw_cast(wide, node.dtype)
+    inputs = (raw_cast(source, widest(source.dtype)) for source in node.inputs)
+    return raw_cast(node.remade(inputs, widest(node.dtype)), node.dtype)
 
 
 def _is_inexact_in_cupy(node: Node) -> bool:

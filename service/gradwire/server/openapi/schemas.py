@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from gradwire.core.errors import PROBLEMS
 from gradwire.core.store import NAME_PATTERN
-from gradwire_ops.catalog.declaration import MODES
+from gradwire_ops.catalog.declaring.declaration import MODES
 from gradwire_ops.run.call import ENGINES
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import MAX_RANK

@@ -12,7 +12,7 @@ from gradwire.wire import Body, Encoding, Limits
 from gradwire.wire.budget import Reserve
 from gradwire.wire.media import BY_MEDIA_TYPE, media_type, sniff
 from gradwire.wire.query import Query
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.tensor.values import TensorSpec
 
 VARY = (b"vary", b"Accept")

@@ -23,7 +23,7 @@ from gradwire.wire.inference.entries import (
 from gradwire.wire.inference.names import JSON_LENGTH_HEADER, parse_datatype
 from gradwire.wire.json.reader import JSON
 from gradwire.wire.members import gather, split_member
-from gradwire_ops.catalog.declaration import Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, InvalidTensorError, quoted
 from gradwire_ops.tensor.dense import Array, ShapeOnly, check_dense_shape
 

@@ -1,0 +1,1 @@
+"""Writes and compiles LLVM IR."""

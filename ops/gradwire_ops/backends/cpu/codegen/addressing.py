@@ -1,0 +1,39 @@
+"""Where in memory, or at which position, an access is as the loops advance."""
+
+from gradwire_ops.backends.cpu.codegen.arguments import slot_at
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value
+from gradwire_ops.backends.cpu.codegen.memory import offsets_along
+from gradwire_ops.plan.kernel import Stride
+
+
+class Cursor:
+    """One slot's run-time fields. `row` is its pointer or position at the start of the row."""
+
+    def __init__(
+        self, e: Emitter, rank: int, slot: int, inner: Stride, element: str | None
+    ) -> None:
+        at = slot_at(rank, slot)
+        self.inner, self.element = inner, element
+        self.row = e.argument(at, "i64" if element is None else "ptr")
+        self.extra, self.chunk_stride = e.argument(at + 1), e.argument(at + 2)
+        self.strides = [e.argument(at + 3 + axis) for axis in range(rank)]
+
+    def move(self, e: Emitter, distance: Value) -> None:
+        self.row = self._plus(e, self.row, distance)
+
+    def at(self, e: Emitter, column: Value | None, row_id: Value | None = None) -> Value:
+        """One pointer if the lanes are consecutive or all the same; else one for each lane."""
+        place = self.row
+        if row_id is not None:
+            extra = e.splat(self.extra) if row_id.lanes else self.extra
+            place = self._plus(e, place, e.binary("mul", row_id, extra))
+        if column is None or self.inner is Stride.ZERO:
+            return place
+        if self.inner is Stride.ONE and self.element is not None and not place.lanes:
+            return self._plus(e, place, column)
+        return self._plus(e, place, offsets_along(e, self.inner, self.strides[-1], column))
+
+    def _plus(self, e: Emitter, place: Value, distance: Value) -> Value:
+        if self.element is not None:
+            return e.advance(place, self.element, distance)
+        return e.binary("add", e.splat(place) if distance.lanes else place, distance)

@@ -1,0 +1,226 @@
+"""Writes the text of one LLVM function."""
+
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
+
+_SUFFIXES = {"float": "f32", "double": "f64", "half": "f16", "ptr": "p0"}
+
+
+class Value(NamedTuple):
+    """`lanes` is 0 for a scalar. As text, it is the typed operand."""
+
+    element: str
+    lanes: int
+    name: str
+
+    @property
+    def type(self) -> str:
+        return type_of(self.element, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in ("float", "double")
+
+    @property
+    def suffix(self) -> str:
+        """How an overloaded intrinsic's name spells the type."""
+        element = _SUFFIXES.get(self.element, self.element)
+        return f"v{self.lanes}{element}" if self.lanes else element
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+class Loop:
+    """Set `carried` in the body to the next values; after the loop it holds the last ones."""
+
+    def __init__(self, index: Value, carried: list[Value]) -> None:
+        self.index, self.carried = index, carried
+
+
+def type_of(element: str, lanes: int) -> str:
+    return f"<{lanes} x {element}>" if lanes else element
+
+
+def constant(value: float, element: str, lanes: int = 0) -> Value:
+    if element in ("float", "double"):
+        exact = struct.unpack("f", struct.pack("f", value))[0] if element == "float" else value
+        text = f"0x{struct.unpack('Q', struct.pack('d', exact))[0]:016X}"
+    else:
+        text = str(int(value))
+    return Value(element, lanes, f"splat ({element} {text})" if lanes else text)
+
+
+def constant_like(like: Value, value: float) -> Value:
+    return constant(value, like.element, like.lanes)
+
+
+def counting(element: str, numbers: Sequence[int]) -> Value:
+    return Value(element, len(numbers), f"<{', '.join(f'{element} {n}' for n in numbers)}>")
+
+
+class Emitter:
+    """Repeats no pure instruction whose result is still in scope. `run` takes `%args`."""
+
+    def __init__(self, target: CpuTarget) -> None:
+        self.target = target
+        self.lanes = target.lanes
+        self._lines = ["entry:"]
+        self._block = "entry"
+        self._declarations: dict[str, None] = {}
+        self._known: dict[str, Value] = {}
+        self._count = 0
+
+    def module(self) -> str:
+        head = "define void @run(ptr %args) nounwind {"
+        return "\n".join([*self._declarations, head, *self._lines, "ret void", "}"])
+
+    def effect(self, text: str) -> None:
+        self._lines.append(text)
+
+    def impure(self, element: str, lanes: int, text: str) -> Value:
+        value = Value(element, lanes, f"%{self._fresh('v')}")
+        self._lines.append(f"{value.name} = {text}")
+        return value
+
+    def pure(self, element: str, lanes: int, text: str) -> Value:
+        if text not in self._known:
+            self._known[text] = self.impure(element, lanes, text)
+        return self._known[text]
+
+    def binary(self, opcode: str, left: Value, right: Value | float) -> Value:
+        other = right if isinstance(right, Value) else constant_like(left, right)
+        element = "i1" if "cmp" in opcode else left.element
+        return self.pure(element, left.lanes, f"{opcode} {left}, {other.name}")
+
+    def convert(self, opcode: str, value: Value, element: str) -> Value:
+        return self.pure(
+            element, value.lanes, f"{opcode} {value} to {type_of(element, value.lanes)}"
+        )
+
+    def select(self, condition: Value, chosen: Value, other: Value) -> Value:
+        return self.pure(chosen.element, chosen.lanes, f"select {condition}, {chosen}, {other}")
+
+    def call(self, name: str, like: Value | None, *args: Value, pure: bool = True) -> Value:
+        """`like` has the type of the result, and is `None` for a function with none."""
+        result = "void" if like is None else like.type
+        self._declarations[f"declare {result} @{name}({', '.join(a.type for a in args)})"] = None
+        text = f"call {result} @{name}({', '.join(map(str, args))})"
+        if like is None:
+            self.effect(text)
+            return args[0]
+        return (self.pure if pure else self.impure)(like.element, like.lanes, text)
+
+    def intrinsic(self, name: str, *args: Value) -> Value:
+        return self.call(f"llvm.{name}.{args[0].suffix}", args[0], *args)
+
+    def splat(self, value: Value) -> Value:
+        """`value` in every lane, unless it is a vector already."""
+        if value.lanes:
+            return value
+        if not value.name.startswith("%"):
+            return Value(value.element, self.lanes, f"splat ({value})")
+        first = self.insert(Value(value.element, self.lanes, "poison"), value, 0)
+        return self.shuffle(first, [0] * self.lanes)
+
+    def insert(self, vector: Value, value: Value, lane: int) -> Value:
+        return self.pure(
+            vector.element, vector.lanes, f"insertelement {vector}, {value}, i32 {lane}"
+        )
+
+    def extract(self, vector: Value, lane: int) -> Value:
+        if not vector.lanes:
+            return vector
+        return self.pure(vector.element, 0, f"extractelement {vector}, i32 {lane}")
+
+    def shuffle(self, vector: Value, lanes: Sequence[int], second: Value | None = None) -> Value:
+        other = vector._replace(name="poison") if second is None else second
+        text = f"shufflevector {vector}, {other}, {counting('i32', lanes)}"
+        return self.pure(vector.element, len(lanes), text)
+
+    def across_lanes(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        """Folds a vector to a scalar, halving it in a fixed order."""
+        while vector.lanes > 1:
+            low, high = range(vector.lanes // 2), range(vector.lanes // 2, vector.lanes)
+            vector = combine(self.shuffle(vector, low), self.shuffle(vector, high))
+        return self.extract(vector, 0)
+
+    def any_lane(self, mask: Value) -> Value:
+        return self.call(f"llvm.vector.reduce.or.{mask.suffix}", constant(0, "i1"), mask)
+
+    def advance(self, pointer: Value, element: str, count: Value) -> Value:
+        """A vector of counts gives a vector of pointers."""
+        lanes = max(pointer.lanes, count.lanes)
+        return self.pure("ptr", lanes, f"getelementptr {element}, {pointer}, {count}")
+
+    def argument(self, position: int, element: str = "i64") -> Value:
+        """Only at the top of the function, where it is in scope for all the rest."""
+        place = self.advance(Value("ptr", 0, "%args"), "i64", constant(position, "i64"))
+        return self.pure(element, 0, f"load {element}, {place}")
+
+    def either(self, condition: Value, effect: str, otherwise: str) -> None:
+        yes, no, after = (self._fresh(name) for name in ("yes", "no", "after"))
+        self.effect(f"br {condition}, label %{yes}, label %{no}")
+        self._lines += [f"{yes}:", effect, f"br label %{after}"]
+        self._lines += [f"{no}:", otherwise, f"br label %{after}"]
+        self._enter(after)
+
+    def leave_if(self, condition: Value) -> None:
+        leave, stay = self._fresh("leave"), self._fresh("stay")
+        self._lines += [f"br {condition}, label %{leave}, label %{stay}", f"{leave}:", "ret void"]
+        self._enter(stay)
+
+    @contextmanager
+    def loop(
+        self, start: Value, stop: Value, step: int, initial: Sequence[Value] = ()
+    ) -> Iterator[Loop]:
+        """From `start` while below `stop`; it may not run at all."""
+        head, body, done = (self._fresh(name) for name in ("head", "body", "done"))
+        before, outside = self._block, dict(self._known)
+        self.effect(f"br label %{head}")
+        self._enter(head)
+        firsts = [start, *initial]
+        phis = [first._replace(name=f"%{self._fresh('v')}") for first in firsts]
+        place = len(self._lines)
+        self.effect(f"br {self.binary('icmp slt', phis[0], stop)}, label %{body}, label %{done}")
+        self._enter(body)
+        loop = Loop(phis[0], phis[1:])
+        yield loop
+        nexts = [self.binary("add nsw", phis[0], step), *loop.carried]
+        self.effect(f"br label %{head}")
+        self._lines[place:place] = [
+            f"{phi.name} = phi {phi.type} [{first.name}, %{before}], [{again.name}, %{self._block}]"
+            for phi, first, again in zip(phis, firsts, nexts, strict=True)
+        ]
+        self._enter(done)
+        self._known, loop.carried = outside, phis[1:]
+
+    def unless_rare(
+        self, condition: Value, usual: Sequence[Value], instead: Callable[[], Iterable[Value]]
+    ) -> list[Value]:
+        """`usual`, or if `condition` holds the values of the code that `instead` writes."""
+        rare, after = self._fresh("rare"), self._fresh("after")
+        before, outside = self._block, dict(self._known)
+        odds = '!prof !{!"branch_weights", i32 1, i32 16}'
+        self.effect(f"br {condition}, label %{rare}, label %{after}, {odds}")
+        self._enter(rare)
+        others, last = list(instead()), self._block
+        self.effect(f"br label %{after}")
+        self._enter(after)
+        self._known = outside
+        return [
+            self.impure(*a[:2], f"phi {a.type} [{a.name}, %{before}], [{b.name}, %{last}]")
+            for a, b in zip(usual, others, strict=True)
+        ]
+
+    def _enter(self, block: str) -> None:
+        self._block = block
+        self._lines.append(f"{block}:")
+
+    def _fresh(self, stem: str) -> str:
+        self._count += 1
+        return f"{stem}{self._count}"

@@ -1,0 +1,73 @@
+"""Loads and stores in LLVM IR. Nothing is assumed to be aligned: tensors lie in request bodies."""
+
+from gradwire_ops.backends.context import ALIGNMENT
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, counting, type_of
+from gradwire_ops.plan.kernel import Stride
+from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
+
+_ANY_ALIGNMENT = constant(1, "i32")
+_SIZES = {"i8": 1, "i16": 2, "i32": 4, "float": 4, "i64": 8, "double": 8}
+
+
+def register_type(dtype: DType) -> str:
+    """A half type travels as its bits."""
+    if dtype == BOOL:
+        return "i1"
+    return {FLOAT32: "float", FLOAT64: "double"}.get(dtype, f"i{8 * dtype.itemsize}")
+
+
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype == BOOL else register_type(dtype)
+
+
+def to_memory(e: Emitter, value: Value) -> Value:
+    return e.convert("zext", value, "i8") if value.element == "i1" else value
+
+
+def lane_numbers(e: Emitter, element: str = "i64") -> Value:
+    return counting(element, range(e.lanes))
+
+
+def first_lanes(e: Emitter, count: Value) -> Value:
+    """The mask of the first `count` lanes, for any `count` from 0 up."""
+    bounded = e.convert("trunc", e.intrinsic("smin", count, constant(e.lanes, "i64")), "i32")
+    return e.binary("icmp slt", lane_numbers(e, "i32"), e.splat(bounded))
+
+
+def load(e: Emitter, pointer: Value, element: str, lanes: int, mask: Value | None) -> Value:
+    """From consecutive places, or from a vector of pointers. Lanes outside `mask` are 0."""
+    if mask is None and not pointer.lanes:
+        return e.impure(element, lanes, f"load {type_of(element, lanes)}, {pointer}, align 1")
+    if not lanes:
+        # Where the mask is false the place may not exist: read the arguments in its stead.
+        assert mask is not None
+        safe = e.select(mask, pointer, Value("ptr", 0, "%args"))
+        return e.select(mask, load(e, safe, element, 0, None), constant(0, element))
+    zeros = constant(0, element, lanes)
+    name = f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{zeros.suffix}.{pointer.suffix}"
+    return e.call(name, zeros, pointer, _ANY_ALIGNMENT, _lane_mask(e, mask), zeros, pure=False)
+
+
+def store(e: Emitter, pointer: Value, value: Value, mask: Value | None = None) -> None:
+    if mask is None and not pointer.lanes:
+        e.effect(f"store {value}, {pointer}, align 1")
+        return
+    name = f"llvm.masked.{'scatter' if pointer.lanes else 'store'}.{value.suffix}.{pointer.suffix}"
+    e.call(name, None, value, pointer, _ANY_ALIGNMENT, _lane_mask(e, mask))
+
+
+def store_past_cache(e: Emitter, wanted: Value, pointer: Value, value: Value) -> None:
+    """If `wanted`, without first reading the memory that it overwrites; it must then be aligned."""
+    alignment = min(_SIZES[value.element] * value.lanes, ALIGNMENT)
+    past_cache = f"store {value}, {pointer}, align {alignment}"
+    e.either(wanted, f"{past_cache}, !nontemporal !{{i32 1}}", f"store {value}, {pointer}, align 1")
+
+
+def offsets_along(e: Emitter, inner: Stride, stride: Value, column: Value) -> Value:
+    """How far each lane of the vector at `column` is from the start of its row."""
+    columns = e.binary("add", e.splat(column), lane_numbers(e))
+    return columns if inner is Stride.ONE else e.binary("mul", columns, e.splat(stride))
+
+
+def _lane_mask(e: Emitter, mask: Value | None) -> Value:
+    return e.splat(constant(1, "i1") if mask is None else mask)

@@ -1,0 +1,78 @@
+"""A generated `cumsum` of floats. It adds in NumPy's order and in float64, so the bits agree."""
+
+from math import prod
+from typing import NamedTuple
+
+from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant
+from gradwire_ops.backends.cpu.codegen.instructions import compute
+from gradwire_ops.backends.cpu.codegen.jit import Compiled, CpuTarget
+from gradwire_ops.backends.cpu.codegen.memory import first_lanes, load, memory_type, store
+from gradwire_ops.backends.cpu.routines.parallel_routines import FIRST_FIELD, each_item, run_items
+from gradwire_ops.backends.cpu.runtime.workers import Workers
+from gradwire_ops.graph.node import Node
+from gradwire_ops.tensor.dense import Array
+from gradwire_ops.tensor.dtypes import FLOAT64, DType
+
+_CHUNK_ELEMENTS = 2**17
+_LENGTH, _WIDTH, _INPUT, _OUTPUT = range(FIRST_FIELD, FIRST_FIELD + 4)
+
+
+class CumsumRoutine(NamedTuple):
+    """Along the middle axis of [outer, length, width]. A strip is that many columns of a matrix."""
+
+    dtype: DType
+    strip: int
+
+    @classmethod
+    def of(cls, node: Node) -> "CumsumRoutine":
+        width = _extents(node)[2]
+        return cls(node.dtype, 1 if width == 1 else 16 if width < 64 else 64)
+
+    def render(self, target: CpuTarget) -> str:
+        e, element, zero = Emitter(target), memory_type(self.dtype), constant(0, "i64")
+        length, width = e.argument(_LENGTH), e.argument(_WIDTH)
+        source, output = e.argument(_INPUT, "ptr"), e.argument(_OUTPUT, "ptr")
+        across = e.binary("udiv", e.binary("add", width, self.strip - 1), self.strip)
+        lanes, columns = e.lanes if self.strip > 1 else 0, range(0, self.strip, e.lanes)
+
+        def step(at: Value, mask: Value | None, total: Value) -> Value:
+            value = load(e, e.advance(source, element, at), element, lanes, mask)
+            total = e.binary("fadd", total, compute(e, "cast", [value], self.dtype, FLOAT64))
+            narrow = compute(e, "cast", [total], FLOAT64, self.dtype)
+            store(e, e.advance(output, element, at), narrow, mask)
+            return total
+
+        with each_item(e) as strip:
+            top = e.binary("mul", e.binary("udiv", strip, across), length)
+            left = e.binary("mul", e.binary("urem", strip, across), self.strip)
+            lefts = [e.binary("add", left, column) for column in columns]
+            rooms = [e.intrinsic("smax", e.binary("sub", width, at), zero) for at in lefts]
+            masks = [first_lanes(e, room) if lanes else None for room in rooms]
+            # -0 is the one number that changes nothing when added to.
+            nothing = [constant(-0.0, "double", lanes)] * len(columns)
+            with e.loop(top, e.binary("add", top, length), 1, nothing) as row:
+                start = e.binary("mul", row.index, width)
+                places = [e.binary("add", start, at) for at in lefts]
+                row.carried = list(map(step, places, masks, row.carried))
+        return e.module()
+
+    def run(
+        self,
+        compiled: Compiled,
+        node: Node,
+        operands: list[Array],
+        context: RunContext,
+        workers: Workers,
+    ) -> Array:
+        (outer, length, width), output = _extents(node), context.empty(node.shape, node.dtype)
+        strips = outer * -(-width // self.strip)
+        span = -(-_CHUNK_ELEMENTS // (length * min(width, self.strip)))
+        fields = [length, width, operands[0].ctypes.data, output.ctypes.data]
+        run_items(compiled, strips, span, fields, context.stop, workers)
+        return output
+
+
+def _extents(node: Node) -> tuple[int, int, int]:
+    (axis,), shape = node.attrs.axes, node.shape
+    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])

@@ -1,0 +1,1 @@
+"""Runs a plan's steps from one native entry, on one thread or several."""

@@ -1,0 +1,1 @@
+"""Writes CUDA source for kernels, and packs their arguments."""

@@ -1,0 +1,1 @@
+"""The means of declaring an op: its inputs, attributes, samples and family."""

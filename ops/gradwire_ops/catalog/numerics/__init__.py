@@ -1,0 +1,1 @@
+"""The floating-point care that ops share."""

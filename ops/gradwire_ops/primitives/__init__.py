@@ -1,0 +1,1 @@
+"""The primitives that ops are built from. Each says all that the compiler needs to know of it."""

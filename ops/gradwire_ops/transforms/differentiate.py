@@ -1,0 +1,84 @@
+"""Reverse and forward differentiation. Both map a graph to more of the same graph.
+
+Higher orders are repetition. Where nothing depends on a node, its derivative is `None`.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from gradwire_ops.graph.flow import Flow
+from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.primitive import RESULT, Flows
+from gradwire_ops.primitives.casts import conj
+from gradwire_ops.tensor.dtypes import INEXACT, OPAQUE
+
+
+def gradients(
+    seeds: Sequence[tuple[Node, Node]], targets: Sequence[Node], through_integers: bool = False
+) -> list[Node | None]:
+    """The gradient at each target, given (result, gradient of that result) pairs."""
+    flows = [(result, Flow(conj(seed))) for result, seed in seeds]
+    found = pull_back(flows, targets, through_integers)
+    return [None if flow is None else conj(flow.settled()) for flow in found]
+
+
+def tangents(
+    seeds: Sequence[tuple[Node, Node]], results: Sequence[Node], through_integers: bool = False
+) -> list[Node | None]:
+    """The tangent of each result, given (input, tangent of that input) pairs."""
+    found = push_forward([(x, Flow(seed)) for x, seed in seeds], results, through_integers)
+    return [None if flow is None else flow.settled() for flow in found]
+
+
+def pull_back(
+    seeds: Sequence[tuple[Node, Flow]], targets: Sequence[Node], through_integers: bool = False
+) -> Flows:
+    """`gradients` as rules pass them on: conjugated, and with their masks."""
+    order = _dependents(targets, [result for result, _ in seeds], through_integers)
+    active, flows = set(order), _accumulated({}, seeds)
+    for node in reversed(order):
+        cotangents = [flows.get(result) for result in node.results]
+        wanted = [source in active for source in node.inputs]
+        if node.op is not RESULT and any(cotangents) and any(wanted):
+            pulled = node.op.pull(node, cotangents, wanted)
+            _accumulated(flows, zip(node.inputs, pulled, strict=True))
+    return [flows.get(target) for target in targets]
+
+
+def push_forward(
+    seeds: Sequence[tuple[Node, Flow]], results: Sequence[Node], through_integers: bool = False
+) -> Flows:
+    """`tangents` with their masks."""
+    flows = _accumulated({}, seeds)
+    for node in _dependents(list(flows), results, through_integers):
+        incoming = [flows.get(source) for source in node.inputs]
+        if any(incoming):
+            _accumulated(flows, zip(node.results, node.op.push(node, incoming), strict=True))
+    return [flows.get(result) for result in results]
+
+
+def _dependents(
+    sources: Sequence[Node], results: Sequence[Node], through_integers: bool
+) -> list[Node]:
+    """The nodes on a differentiable path from a source to a result, sources first."""
+    if not sources:
+        return []
+    between = ancestors(results, since=min(source.index for source in sources))
+    sources[0].graph.spend(len(between))
+    reached = set(sources)
+    for node in between:
+        carries = any(
+            result.dtype in INEXACT or (through_integers and result.dtype != OPAQUE)
+            for result in node.results
+        )
+        if carries and not reached.isdisjoint(node.inputs):
+            reached.add(node)
+    return [node for node in between if node in reached]
+
+
+def _accumulated(
+    flows: dict[Node, Flow], parts: Iterable[tuple[Node, Flow | None]]
+) -> dict[Node, Flow]:
+    for node, flow in parts:
+        if flow is not None:
+            flows[node] = flows[node] + flow if node in flows else flow
+    return flows
