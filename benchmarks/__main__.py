@@ -14,7 +14,7 @@ from benchmarks.report import draw_chart, header, table_line
 from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from tests.server.process import Server
 
-SECTIONS = ("compute", "sparse", "wire")
+SECTIONS = ("compute", "models", "sparse", "wire")
 
 _ROOMY = ("--max-memory", "4GiB", "--max-store", "5GiB")
 _TENFOLD_NEEDS = 18 * 2**30
@@ -49,8 +49,11 @@ def _rows(section: str, scale: float, options: argparse.Namespace) -> Iterator[R
 
         yield from rows(peers=not options.quick, baseline=options.baseline)
         return
-    from benchmarks import compute, sparse
+    from benchmarks import compute, models, sparse
 
+    if section == "models":
+        yield from models.rows()
+        return
     with Server(*_ROOMY) as server, gradwire.Client(server.url) as gw:
         if section == "sparse":
             yield from sparse.sparse_rows(gw, scale)
@@ -61,9 +64,9 @@ def _rows(section: str, scale: float, options: argparse.Namespace) -> Iterator[R
 
 
 def _print_section(section: str, options: argparse.Namespace) -> list[Row]:
-    """The wire's own rows already come at three sizes."""
+    """The rows of the models and the wire already come at several sizes."""
     scale = None
-    if section != "wire" and not options.quick:
+    if section in ("compute", "sparse") and not options.quick:
         scale = 10 if psutil.virtual_memory().available > _TENFOLD_NEEDS else 0.1
     rows = list(_rows(section, 1, options))
     scaled = {row.work: row for row in _rows(section, scale, options)} if scale else None
