@@ -22,6 +22,7 @@ class BoundedCache(Generic[V]):
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
+        self.evictions = 0
         self._entries: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()
         self._lock = Lock()
         self._nbytes = self._hits = self._misses = 0
@@ -46,6 +47,7 @@ class BoundedCache(Generic[V]):
                 while self._nbytes > self.max_bytes:
                     dropped.append(self._entries.popitem(last=False)[1])
                     self._nbytes -= dropped[-1][1]
+                    self.evictions += 1
         return value
 
     def keys(self) -> list[Hashable]:

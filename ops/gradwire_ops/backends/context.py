@@ -8,33 +8,37 @@ from math import prod
 import numpy as np
 
 from gradwire_ops.errors import StoppedError
+from gradwire_ops.plan.arena import ALIGNMENT
 from gradwire_ops.tensor.dense import Array, Shape
 from gradwire_ops.tensor.dtypes import DType
 
-ALIGNMENT = 64
+# In NumPy's ABI, an array's first field after Python's own is the address of its data.
+DATA_POINTER = object.__basicsize__
+
+
+def address_of(array: Array) -> int:
+    """What `array.ctypes.data` gives, in a fifth of the time."""
+    return ctypes.c_size_t.from_address(id(array) + DATA_POINTER).value
 
 
 def allocate_fresh(nbytes: int) -> Array:
     block = np.empty(nbytes + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
+    start = -address_of(block) % ALIGNMENT
     return block[start : start + nbytes]
 
 
 class StopFlag:
-    """Raised from any thread. Generated kernels read `address` between blocks, without the GIL."""
+    """Raised from any thread. Generated kernels read `cell` between blocks, without the GIL."""
 
     def __init__(self) -> None:
-        self._cell = ctypes.c_int32()
-
-    @property
-    def address(self) -> int:
-        return ctypes.addressof(self._cell)
+        self.cell, self._is_raised = np.zeros(1, np.int32), False
 
     def stop(self) -> None:
-        self._cell.value = 1
+        self._is_raised = True  # First, so that work which saw the cell is never taken as whole.
+        self.cell[0] = 1
 
     def check(self) -> None:
-        if self._cell:
+        if self._is_raised:
             raise StoppedError
 
 

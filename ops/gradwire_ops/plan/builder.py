@@ -1,6 +1,7 @@
 """Builds one kernel from the stored nodes that share its loop."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -62,19 +63,22 @@ class KernelBuilder:
         self._sinks: dict[Node, list[Sink]] = {}
         self._values: dict[_Point, Parts] = {}
         self._cost = 0
+        self._origins = {root.origin for root in roots}
         for root in roots:
             (self._accumulate if is_accumulated(root) else self.store)(root)
 
     def store(self, node: Node) -> None:
         if node not in self._sinks:
-            pairs = zip(self._slots(whole(node)), self._evaluate(node), strict=True)
+            pairs = zip(self._slots(self._storage.layout(node)), self._evaluate(node), strict=True)
             self._sinks[node] = [Sink(slot, value) for slot, value in pairs]
 
     def launch(self) -> Launch:
         checkpoint()
         sinks = [sink for group in self._sinks.values() for sink in group]
-        accesses = list(self._accesses)
-        return simplified_launch(self._shape, accesses, self._code.instructions, sinks, self._cost)
+        accesses, code = list(self._accesses), self._code.instructions
+        reorders = self._storage.abilities.reorders
+        launch = simplified_launch(self._shape, accesses, code, sinks, self._cost, reorders)
+        return replace(launch, origins=frozenset(self._origins - {""}))
 
     def _accumulate(self, root: Node) -> None:
         values = self._evaluate(root.inputs[0])
@@ -85,7 +89,7 @@ class KernelBuilder:
         else:
             combine, axes, row, stride = root.op.name, root.attrs.axes, None, 0
         index_map = tuple(ZERO if axis in axes else at for axis, at in enumerate(self._own))
-        slots = self._slots(whole(root).through(index_map, self._shape), stride)
+        slots = self._slots(self._storage.layout(root).through(index_map, self._shape), stride)
         pairs = zip(slots, values, strict=True)
         self._sinks[root] = [Sink(slot, value, combine, axes, row) for slot, value in pairs]
 
@@ -117,8 +121,10 @@ class KernelBuilder:
                 earlier = self._costly.setdefault(node, self)
                 if earlier is not self:
                     earlier.store(node)
-                    return self._load(whole(node), index_map, guard)
+                    return self._load(self._storage.layout(node), index_map, guard)
         self._cost += own_cost(node)
+        if node.inputs:  # A constant is shared with wherever it was first written.
+            self._origins.add(node.origin)
         if node.op is CONSTANT:
             return self._code.constant(constant_value(node), node.dtype)
         if node.op is IOTA:

@@ -14,21 +14,21 @@ from gradwire_ops.graph.primitive import Form
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.builder import KernelBuilder, is_accumulated, loop_shape
 from gradwire_ops.plan.kernel import LibraryCall, Plan
-from gradwire_ops.plan.storage import MOST_IN_A_KERNEL, Storage, own_cost
+from gradwire_ops.plan.storage import MOST_IN_A_KERNEL, Abilities, Storage, own_cost
 from gradwire_ops.primitives.leaves import INPUT, constant_value
 from gradwire_ops.tensor.dense import Shape
 
 _MOST_RESULTS = 24
 
 
-def fuse(outputs: Sequence[Node], scatters_fuse: bool) -> Plan:
-    """`outputs` are lowered. `scatters_fuse` says that the renderer can add into rows."""
-    storage = Storage(outputs, scatters_fuse)
+def fuse(outputs: Sequence[Node], abilities: Abilities) -> Plan:
+    """`outputs` are lowered."""
+    storage = Storage(outputs, abilities)
     costly: dict[Node, KernelBuilder] = {}
     built = [
         KernelBuilder(group, storage, costly)
         if isinstance(group, list)
-        else LibraryCall(group, tuple(storage.views[source] for source in group.inputs))
+        else _library_call(group, storage)
         for group in _schedule(storage)
     ]
     steps = tuple(step.launch() if isinstance(step, KernelBuilder) else step for step in built)
@@ -43,6 +43,11 @@ def fuse(outputs: Sequence[Node], scatters_fuse: bool) -> Plan:
         },
         outputs=views,
     )
+
+
+def _library_call(node: Node, storage: Storage) -> LibraryCall:
+    operands = tuple(storage.views[source] for source in node.inputs)
+    return LibraryCall(node, operands, tuple(map(storage.layout, node.results)))
 
 
 class _Needs(NamedTuple):

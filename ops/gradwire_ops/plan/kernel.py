@@ -21,6 +21,10 @@ class Stride(Enum):
     ONE = 1
     OTHER = 2
 
+    @classmethod
+    def of(cls, stride: int) -> "Stride":
+        return cls.ZERO if stride == 0 else cls.ONE if stride == 1 else cls.OTHER
+
 
 class Slot(NamedTuple):
     """The compiled-in half of an `Access`."""
@@ -76,20 +80,27 @@ class Sink(NamedTuple):
 
 
 class Kernel(NamedTuple):
+    """`few_rows` says that its outer axes are short, so that threads must share its rows."""
+
     rank: int
     slots: tuple[Slot, ...]
     code: tuple[Instruction, ...]
     sinks: tuple[Sink, ...]
+    few_rows: bool = False
 
 
 @dataclass(frozen=True)
 class Launch:
-    """`accesses` follow the kernel's slots. `cost` is roughly the additions in one iteration."""
+    """`accesses` follow the kernel's slots. `cost` is roughly the additions in one iteration.
+
+    `origins` are the places in a program that it computes.
+    """
 
     kernel: Kernel
     extents: Shape
     accesses: tuple[Access, ...]
     cost: int
+    origins: frozenset[str] = frozenset()
 
     @property
     def writes(self) -> list[Node]:
@@ -109,6 +120,7 @@ class LibraryCall:
 
     node: Node
     operands: tuple[View, ...]
+    results: tuple[View, ...]
 
     @property
     def writes(self) -> list[Node]:
@@ -119,7 +131,24 @@ class LibraryCall:
         return [operand.buffer for operand in self.operands]
 
 
-Step: TypeAlias = Launch | LibraryCall
+@dataclass(frozen=True)
+class Rows:
+    """Launches whose first axes have one extent. All run on `span` rows, and then on the next."""
+
+    launches: tuple[Launch, ...]
+    span: int
+
+    @property
+    def writes(self) -> list[Node]:
+        return [buffer for launch in self.launches for buffer in launch.writes]
+
+    @property
+    def reads(self) -> list[Node]:
+        writes = set(self.writes)
+        return [b for launch in self.launches for b in launch.reads if b not in writes]
+
+
+Step: TypeAlias = Launch | LibraryCall | Rows
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,15 @@
-"""Gives a kernel as few loop axes as its accesses allow."""
+"""Gives a kernel as few loop axes as its accesses allow, in the order that suits it."""
 
 from collections.abc import Sequence
 from math import prod
 
 from gradwire_ops.plan.kernel import Access, Instruction, Kernel, Launch, Sink, Slot, Stride
+from gradwire_ops.plan.layout import LONG, short_axes_first
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import DType
+
+# In additions of a vector: reading or writing its lanes one by one, and folding it to a scalar.
+_SCATTERED_COST, _FOLDING_COST = 32, 12
 
 
 def simplified_launch(
@@ -14,28 +18,59 @@ def simplified_launch(
     code: Sequence[Instruction],
     sinks: Sequence[Sink],
     cost: int,
+    reorders: bool = False,
 ) -> Launch:
-    """Drops axes of extent 1, and merges neighbours that every access walks as one."""
+    """Drops axes of extent 1, and merges neighbours that every access walks as one.
+
+    If it `reorders`, short axes go outside where that is worth the accesses that it scatters.
+    """
+
+    def in_order(order: Sequence[int], few_rows: bool) -> Launch:
+        runs = _runs(shape, order, [access for _, access in accesses])
+        extents = tuple(prod(shape[axis] for axis in run) for run in runs) or (1,)
+        merged = tuple(
+            access._replace(strides=tuple(access.strides[run[-1]] for run in runs) or (0,))
+            for _, access in accesses
+        )
+        slots = tuple(
+            Slot(dtype, Stride.of(access.strides[-1]))
+            for (dtype, _), access in zip(accesses, merged, strict=True)
+        )
+        renumbered = tuple(
+            sink._replace(axes=tuple(at for at, run in enumerate(runs) if run[0] in sink.axes))
+            for sink in sinks
+        )
+        kernel = Kernel(len(extents), slots, tuple(code), renumbered, few_rows)
+        return Launch(kernel, extents, merged, cost + len(accesses))
+
+    plain, order = in_order(range(len(shape)), few_rows=False), short_axes_first(shape)
+    if not reorders or order == sorted(order):
+        return plain
+    other = in_order(order, few_rows=True)
+    is_full = plain.extents[-1] >= LONG or plain.kernel.rank == 1
+    lanes, per_row = (LONG, 0) if is_full else (plain.extents[-1], _row_cost(plain))
+    return other if vector_cost(other) / LONG < (vector_cost(plain) + per_row) / lanes else plain
+
+
+def vector_cost(launch: Launch) -> int:
+    scattered = sum(
+        access.buffer is not None
+        and (slot.inner is Stride.OTHER or (slot.inner is Stride.ZERO and access.extra != 0))
+        for slot, access in zip(launch.kernel.slots, launch.accesses, strict=True)
+    )
+    return launch.cost + _SCATTERED_COST * scattered
+
+
+def _row_cost(launch: Launch) -> int:
+    folds = sum(launch.kernel.rank - 1 in sink.axes for sink in launch.kernel.sinks)
+    return len(launch.accesses) + _FOLDING_COST * folds
+
+
+def _runs(shape: Shape, order: Sequence[int], accesses: Sequence[Access]) -> list[list[int]]:
     runs: list[list[int]] = []
-    for axis, extent in enumerate(shape):
-        if extent == 1:
-            continue
-        if runs and all(a.strides[runs[-1][-1]] == a.strides[axis] * extent for _, a in accesses):
+    for axis in (axis for axis in order if shape[axis] != 1):
+        if runs and all(a.strides[runs[-1][-1]] == a.strides[axis] * shape[axis] for a in accesses):
             runs[-1].append(axis)
         else:
             runs.append([axis])
-    extents = tuple(prod(shape[axis] for axis in run) for run in runs) or (1,)
-    merged = tuple(
-        access._replace(strides=tuple(access.strides[run[-1]] for run in runs) or (0,))
-        for _, access in accesses
-    )
-    slots = tuple(
-        Slot(dtype, Stride(access.strides[-1]) if access.strides[-1] in (0, 1) else Stride.OTHER)
-        for (dtype, _), access in zip(accesses, merged, strict=True)
-    )
-    renumbered = tuple(
-        sink._replace(axes=tuple(at for at, run in enumerate(runs) if run[0] in sink.axes))
-        for sink in sinks
-    )
-    kernel = Kernel(len(extents), slots, tuple(code), renumbered)
-    return Launch(kernel, extents, merged, cost + len(accesses))
+    return runs

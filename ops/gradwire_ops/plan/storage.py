@@ -6,10 +6,12 @@ call; if a reshape regroups it or a gather reads it; or if recomputing it would 
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gradwire_ops.graph.node import Node, ancestors
-from gradwire_ops.graph.primitive import Elementwise, Form
+from gradwire_ops.graph.primitive import RESULT, Elementwise, Form
 from gradwire_ops.interruption import checkpoint
+from gradwire_ops.plan.layout import laid_out, short_axes_first
 from gradwire_ops.plan.strided import (
     View,
     identity_map,
@@ -33,15 +35,23 @@ _MOST_UNDER_VIEW = 128
 MOST_IN_A_KERNEL = 1000
 
 
+class Abilities(NamedTuple):
+    """What a device's kernels can do: add into rows, and gain from the order of `layout`."""
+
+    scatters: bool = False
+    reorders: bool = False
+
+
 class Storage:
     """`views` says where to read a node that is stored, or is a strided part of one that is."""
 
-    def __init__(self, outputs: Sequence[Node], scatters_fuse: bool) -> None:
+    def __init__(self, outputs: Sequence[Node], abilities: Abilities) -> None:
         self.order = ancestors(outputs)
         self.stored: set[Node] = set()
         self.views: dict[Node, View] = {}
         self.costs: dict[Node, int] = {}
-        self._scatters_fuse = scatters_fuse
+        self.abilities = abilities
+        self._row_major = self._needing_row_major(outputs)
         for node in self.order:
             self._store_what_it_needs(node)
         for node in outputs:
@@ -50,7 +60,7 @@ class Storage:
 
     def is_library(self, node: Node) -> bool:
         if node.op is SCATTER_SUM:
-            return not self._scatters_fuse
+            return not self.abilities.scatters
         if isinstance(node.op, Elementwise) and node.dtype in COMPLEXES:
             return node.op.from_libm or node.op.name == "sqrt"
         return node.op.form in (Form.LIBRARY, Form.HOST)
@@ -60,9 +70,29 @@ class Storage:
         buffer = self.views[node].buffer
         return buffer.inputs[0] if buffer.op.form is Form.RESULT else buffer
 
+    def layout(self, node: Node) -> View:
+        """How a buffer that holds `node` is ordered."""
+        if node in self._row_major or not self.abilities.reorders:
+            return whole(node)
+        return laid_out(node, short_axes_first(node.shape))
+
+    def _needing_row_major(self, outputs: Sequence[Node]) -> set[Node]:
+        """What is exchanged with the caller or a library. BLAS takes one matrix either way."""
+        found = set(outputs)
+        for node in reversed(self.order):
+            if self.is_library(node):
+                found.update(
+                    () if node.op.reads_matrices and node.ndim == 2 else (node, *node.inputs)
+                )
+            elif node.op in (INPUT, SCATTER_SUM, RESULT):
+                found.add(node)
+            elif is_regrouping(node) or (node in found and _is_strided_view(node)):
+                found.update((node, *node.inputs))
+        return found
+
     def _store(self, node: Node) -> None:
         self.stored.add(node)
-        self.views[node] = whole(node)
+        self.views[node] = self.layout(node)
 
     def _store_what_it_needs(self, node: Node) -> None:
         if not node.size or node.op.form is Form.RESULT:

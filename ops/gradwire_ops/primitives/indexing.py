@@ -55,6 +55,16 @@ def checked_indices(indices: Node, extent: int, axis: int) -> Node:
     return CHECK_INDICES(indices, dtype=INT64, extent=extent, axis=axis)
 
 
+def out_of_range(check: Node, indices: Any) -> ShapeMismatchError:
+    """The refusal of the indices that were given to a `CHECK_INDICES`."""
+    extent, highest = check.attrs.extent, int(indices.max())
+    return ShapeMismatchError(
+        f"index {highest if highest >= extent else int(indices.min())} is out of range for axis "
+        f"{check.attrs.axis} of extent {extent}: it must be from {-extent} to {extent - 1}",
+        _INDICES,
+    )
+
+
 def _in_one_table(ids: Node, rows: int) -> Node:
     """A batch of ids, for tables of `rows` rows that stand one below another."""
     wide = cast(ids, INT64)
@@ -124,14 +134,9 @@ def _expand(offsets: Array, length: int) -> Array:
 
 
 def _evaluate_check(xp: Any, node: Node, indices: Any) -> Any:
-    extent, axis = node.attrs.extent, node.attrs.axis
-    lowest, highest = int(indices.min()), int(indices.max())
-    if lowest < -extent or highest >= extent:
-        raise ShapeMismatchError(
-            f"index {highest if highest >= extent else lowest} is out of range for axis {axis} "
-            f"of extent {extent}: it must be from {-extent} to {extent - 1}",
-            _INDICES,
-        )
+    extent, lowest = node.attrs.extent, int(indices.min())
+    if lowest < -extent or int(indices.max()) >= extent:
+        raise out_of_range(node, indices)
     wide = xp.asarray(indices, INT64)
     return xp.where(wide < 0, wide + extent, wide) if lowest < 0 else wide
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from operator import add
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def solve(matrix: Node, sides: Node) -> Node:
     return SOLVE(*(broadcast(side, (*batch, *side.shape[-2:])) for side in (matrix, sides)))
 
 
-def unfit_matrix(name: str, index: Iterable[int]) -> InvalidRequestError:
+def unfit_matrix(name: str, index: Iterable[SupportsInt]) -> InvalidRequestError:
     """The refusal, by `solve` or `cholesky`, of the matrix at `index` in a batch."""
     (reason, problem), place = _PROBLEMS[name], list(map(int, index))
     which = f"matrix at {place} in the batch" if place else "matrix"

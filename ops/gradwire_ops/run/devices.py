@@ -40,14 +40,14 @@ class Devices:
         self, threads: int | None, own_blas: bool, max_gpu_memory: int | None, require_gpu: bool
     ) -> None:
         self.workers = Workers(threads, own_blas)
-        cpu = CpuEngine(self.workers)
+        self.cpu = cpu = CpuEngine(self.workers)
         self.engines: dict[tuple[str, str], Engine] = {
             ("cpu", "reference"): ReferenceEngine(),
             ("cpu", "fused"): cpu,
         }
         self._gpu_kernels: BoundedCache[object] = BoundedCache(_GPU_KERNEL_CACHE_BYTES)
         self.caches: dict[str, BoundedCache[Any]] = {
-            "kernels": cpu.kernels,
+            "kernels": cpu.compiler.cache,
             "gpu_kernels": self._gpu_kernels,
         }
         self._max_gpu_memory = max_gpu_memory

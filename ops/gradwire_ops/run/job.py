@@ -81,6 +81,8 @@ class Job:
             value: Any = inputs[name]
             if type(value) is not np.ndarray:
                 value = value.pattern if part == "pattern" else needed_values(name, value)
+                # Native code finds an array's data by its layout, which a NumPy scalar lacks.
+                value = np.asarray(value) if isinstance(value, np.generic) else value
             self._inputs[node] = value
             if isinstance(value, np.ndarray):
                 flags = value.flags

@@ -17,7 +17,7 @@ from gradwire_ops.backends.cuda.routines.library import call_on_device
 from gradwire_ops.backends.reference import by_result, evaluate
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form
-from gradwire_ops.plan.kernel import Launch, LibraryCall, Plan, Step
+from gradwire_ops.plan.kernel import Launch, LibraryCall, Plan, Rows, Step
 from gradwire_ops.plan.lifetimes import Usage, lifetimes
 
 # In additions: some tens of milliseconds. No more is queued, so that stopping takes effect soon.
@@ -40,6 +40,7 @@ class _Ready:
     """A step, with its kernels rendered."""
 
     def __init__(self, step: Step) -> None:
+        assert not isinstance(step, Rows)  # A GPU has no cache of its own for a block of rows.
         self.reads, self.writes = step.reads, step.writes
         self.call = step if isinstance(step, LibraryCall) else None
         self.on_host = self.call is not None and self.call.node.op.form is Form.HOST
@@ -68,7 +69,7 @@ class GpuExecutable:
     """`device_bytes` is the least that it needs on the GPU: a sort, say, takes more."""
 
     def __init__(self, gpu: Gpu, plan: Plan) -> None:
-        self.inputs = plan.inputs
+        self.plan, self.inputs, self.is_brief = plan, plan.inputs, False
         self.aligned_inputs: set[Node] = set()
         self.nodes = 3 * len(plan.outputs[0].buffer.graph)
         self.steps = [_Ready(step) for step in plan.steps]

@@ -14,6 +14,7 @@ from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import RESULT, Elementwise, Form
 from gradwire_ops.plan.fusion import fuse
 from gradwire_ops.plan.kernel import LibraryCall, Plan, Step
+from gradwire_ops.plan.storage import Abilities
 from gradwire_ops.plan.strided import View, identity_map, is_regrouping, source_map, whole
 from gradwire_ops.primitives.arithmetic import DIVIDE, MULTIPLY, WHERE
 from gradwire_ops.primitives.casts import BITCAST, CAST, COMPLEX, IMAG, REAL, raw_cast
@@ -37,7 +38,7 @@ def fused_plan(roots: Sequence[Node]) -> Plan:
             return _widened(node)
         return node.op.in_kernels(node)
 
-    return fuse(lower(roots, rewrite), scatters_fuse=False)
+    return fuse(lower(roots, rewrite), Abilities())
 
 
 def reference_plan(roots: Sequence[Node]) -> Plan:
@@ -69,7 +70,7 @@ def reference_plan(roots: Sequence[Node]) -> Plan:
         elif node.op not in (INPUT, RESULT):
             strided = node.op.reads_matrices or node.op.form not in (Form.LIBRARY, Form.HOST)
             operands = [views[x] if strided else contiguous(x) for x in node.inputs]
-            steps.append(LibraryCall(node, tuple(operands)))
+            steps.append(LibraryCall(node, tuple(operands), tuple(map(whole, node.results))))
     results = tuple(contiguous(node) for node in outputs)
     inputs = tuple(node for node in order if node.op is INPUT)
     return _with_exact_products(Plan(tuple(steps), inputs, constants, results))

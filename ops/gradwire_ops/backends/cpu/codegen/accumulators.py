@@ -1,48 +1,36 @@
 """How a kernel's reductions are carried out: what the renderer and the launcher agree on."""
 
 from collections.abc import Sequence
-from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
 from gradwire_ops.backends.cpu.codegen.memory import to_memory
-from gradwire_ops.plan.kernel import Instruction, Kernel, Sink
+from gradwire_ops.plan.kernel import Instruction, Sink
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, extremes
 
 
-class Route(Enum):
-    """All but the first two go through a table, which is combined and converted afterwards."""
+class Total(NamedTuple):
+    """A running `sum`, `max` or `min`, which is held in `dtype` until it is finished."""
 
-    STORE = auto()
-    ROW_TO_OUTPUT = auto()  # Only the inner axis is reduced: each row gives a finished value.
-    ROW_TO_TABLE = auto()  # The inner axis and others are.
-    VECTOR_TO_TABLE = auto()  # Only outer axes are.
-    SCATTER = auto()
+    combine: str
+    dtype: DType
+    result_dtype: DType
 
-    @property
-    def in_registers(self) -> bool:
-        return self in (Route.ROW_TO_OUTPUT, Route.ROW_TO_TABLE)
+    @classmethod
+    def of(cls, sink: Sink, result: DType) -> "Total":
+        assert sink.combine is not None
+        if result == BOOL:
+            return cls("max" if sink.combine == "sum" else sink.combine, UINT8, BOOL)
+        is_wider = (sink.combine, result) == ("sum", FLOAT32)
+        return cls(sink.combine, FLOAT64 if is_wider else result, result)
 
-    @property
-    def has_table(self) -> bool:
-        return self not in (Route.STORE, Route.ROW_TO_OUTPUT)
-
-
-class Accumulator:
-    def __init__(self, kernel: Kernel, sink: Sink) -> None:
-        self.sink = sink
-        self.route = _route(kernel, sink)
-        self.result_dtype = result = kernel.slots[sink.slot].dtype
-        self.combine = "max" if (sink.combine, result) == ("sum", BOOL) else sink.combine
-        wide = FLOAT64 if (self.combine, result) == ("sum", FLOAT32) else result
-        self.dtype: DType = UINT8 if result == BOOL else wide
-
-    def guard(self, code: Sequence[Instruction], varies: Sequence[bool]) -> int | None:
-        """A condition that varies along the row, without which the value changes no total."""
-        number, nothing = self.sink.value, self.neutral.astype(self.result_dtype).tobytes()
+    def guard(self, number: int, code: Sequence[Instruction], varies: Sequence[bool]) -> int | None:
+        """A condition that varies along the row, without which value `number` adds nothing."""
+        nothing = self.neutral.astype(self.result_dtype).tobytes()
         while varies[number]:
             op, dtype, args, _ = code[number]
             if dtype == BOOL and self.combine != "min":
@@ -61,7 +49,7 @@ class Accumulator:
     @property
     def neutral(self) -> Array:
         lowest, highest = extremes(self.result_dtype)
-        return np.array({"max": lowest, "min": highest}.get(self.combine or "", 0), self.dtype)
+        return np.array({"max": lowest, "min": highest}.get(self.combine, 0), self.dtype)
 
     def start(self, e: Emitter) -> Value:
         return e.splat(literal(self.neutral.tobytes(), self.dtype))
@@ -89,14 +77,3 @@ class Accumulator:
 
     def across_lanes(self, e: Emitter, vector: Value) -> Value:
         return e.across_lanes(vector, lambda total, value: self.combined(e, total, value))
-
-
-def _route(kernel: Kernel, sink: Sink) -> Route:
-    inner = kernel.rank - 1
-    if sink.combine is None:
-        return Route.STORE
-    if sink.row is not None:
-        return Route.SCATTER
-    if inner not in sink.axes:
-        return Route.VECTOR_TO_TABLE
-    return Route.ROW_TO_OUTPUT if inner and sink.axes == (inner,) else Route.ROW_TO_TABLE

@@ -1,6 +1,6 @@
 """Where in memory, or at which position, an access is as the loops advance."""
 
-from gradwire_ops.backends.cpu.codegen.arguments import slot_at
+from gradwire_ops.backends.cpu.codegen.arguments import CHUNK_STRIDE, EXTRA, START, STRIDES, slot_at
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value
 from gradwire_ops.backends.cpu.codegen.memory import offsets_along
 from gradwire_ops.plan.kernel import Stride
@@ -14,9 +14,9 @@ class Cursor:
     ) -> None:
         at = slot_at(rank, slot)
         self.inner, self.element = inner, element
-        self.row = e.argument(at, "i64" if element is None else "ptr")
-        self.extra, self.chunk_stride = e.argument(at + 1), e.argument(at + 2)
-        self.strides = [e.argument(at + 3 + axis) for axis in range(rank)]
+        self.row = e.argument(at + START, "i64" if element is None else "ptr")
+        self.extra, self.chunk_stride = e.argument(at + EXTRA), e.argument(at + CHUNK_STRIDE)
+        self.strides = [e.argument(at + STRIDES + axis) for axis in range(rank)]
 
     def move(self, e: Emitter, distance: Value) -> None:
         self.row = self._plus(e, self.row, distance)

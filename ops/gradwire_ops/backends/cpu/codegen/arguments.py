@@ -1,13 +1,16 @@
-"""The block of int64 that a generated function is given. Threads share it, to share the work."""
+"""The fields, all int64, that a generated function is given.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Every function is `i64 run(ptr fields, i64 chunk, i64 thread)`. It does one chunk of a step's work,
+and returns 0, or 1 more than the number of the item that it refuses. Threads share the fields.
+"""
+
 from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 
-NEXT_CHUNK, CHUNKS, STOP_FLAG = range(3)
-HEADER = 3
+# `SIZE` counts a step's fields. The last three belong to the interpreter.
+FUNCTION, SIZE, CHUNKS, THREADS, STOP_FLAG, NEXT_CHUNK, NEXT_THREAD, FAILURE = range(8)
+HEADER = 8
 
 
 class AxisFields(NamedTuple):
@@ -18,15 +21,9 @@ class AxisFields(NamedTuple):
     span: int
 
 
-class SlotFields(NamedTuple):
-    """Then a stride for each axis. `start` is an address, or the offset of a bare position.
-
-    For a store, `extra` says whether to bypass the cache.
-    """
-
-    start: int
-    extra: int
-    chunk_stride: int
+# A slot has these, and then a stride for each axis. `START` is an address, or the offset of a
+# bare position. For a store, `EXTRA` says whether to bypass the cache.
+START, EXTRA, CHUNK_STRIDE, STRIDES = range(4)
 
 
 def axis_at(axis: int) -> int:
@@ -34,22 +31,7 @@ def axis_at(axis: int) -> int:
 
 
 def slot_at(rank: int, slot: int) -> int:
-    return axis_at(rank) + slot * (len(SlotFields._fields) + rank)
-
-
-@contextmanager
-def each_chunk(e: Emitter) -> Iterator[Value]:
-    """Claims chunks until there are none left, or the stop flag is raised."""
-    count = e.argument(CHUNKS)
-    e.argument(STOP_FLAG, "ptr")
-    with e.loop(constant(0, "i64"), count, 1):
-        chunk = e.impure("i64", 0, "atomicrmw add ptr %args, i64 1 monotonic")
-        e.leave_if(e.binary("icmp sge", chunk, count))
-        leave_if_stopped(e)
-        yield chunk
-        if e.target.bypasses_cache:
-            # Stores that bypass the cache are weakly ordered.
-            e.effect("fence seq_cst")
+    return axis_at(rank) + slot * (STRIDES + rank)
 
 
 def leave_if_stopped(e: Emitter) -> None:

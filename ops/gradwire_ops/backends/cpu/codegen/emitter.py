@@ -1,11 +1,11 @@
-"""Writes the text of one LLVM function."""
+"""Writes the text of an LLVM module."""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
+from gradwire_ops.backends.cpu.codegen.jit import CpuTarget, link
 
 _SUFFIXES = {"float": "f32", "double": "f64", "half": "f16", "ptr": "p0"}
 
@@ -35,6 +35,14 @@ class Value(NamedTuple):
         return f"{self.type} {self.name}"
 
 
+# The parameters of every function.
+ARGS, CHUNK, THREAD = (
+    Value("ptr", 0, "%args"),
+    Value("i64", 0, "%chunk"),
+    Value("i64", 0, "%thread"),
+)
+
+
 class Loop:
     """Set `carried` in the body to the next values; after the loop it holds the last ones."""
 
@@ -55,6 +63,10 @@ def constant(value: float, element: str, lanes: int = 0) -> Value:
     return Value(element, lanes, f"splat ({element} {text})" if lanes else text)
 
 
+def integer(value: int) -> Value:
+    return constant(value, "i64")
+
+
 def constant_like(like: Value, value: float) -> Value:
     return constant(value, like.element, like.lanes)
 
@@ -64,20 +76,28 @@ def counting(element: str, numbers: Sequence[int]) -> Value:
 
 
 class Emitter:
-    """Repeats no pure instruction whose result is still in scope. `run` takes `%args`."""
+    """Repeats no pure instruction whose result is still in scope."""
 
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
         self.lanes = target.lanes
-        self._lines = ["entry:"]
+        self._functions: list[str] = []
+        self._stack: list[str] = []
+        self._lines: list[str] = []
         self._block = "entry"
         self._declarations: dict[str, None] = {}
         self._known: dict[str, Value] = {}
         self._count = 0
 
     def module(self) -> str:
-        head = "define void @run(ptr %args) nounwind {"
-        return "\n".join([*self._declarations, head, *self._lines, "ret void", "}"])
+        """What was written last is the function `run`."""
+        self.end_function("run")
+        return "\n".join([*self._declarations, *self._functions])
+
+    def end_function(self, name: str) -> None:
+        head = f"define i64 @{name}({ARGS}, {CHUNK}, {THREAD}) nounwind {{"
+        self._functions += [head, "entry:", *self._stack, *self._lines, "ret i64 0", "}"]
+        self._stack, self._lines, self._block, self._known = [], [], "entry", {}
 
     def effect(self, text: str) -> None:
         self._lines.append(text)
@@ -112,8 +132,29 @@ class Emitter:
         text = f"call {result} @{name}({', '.join(map(str, args))})"
         if like is None:
             self.effect(text)
-            return args[0]
+            return Value("void", 0, "")
         return (self.pure if pure else self.impure)(like.element, like.lanes, text)
+
+    def run(self, function: Value | str, fields: Value, *numbers: Value) -> Value:
+        """Calls a generated function, by its address or by its name in this module."""
+        name = f"@{function}" if isinstance(function, str) else function.name
+        chunk, thread, *_ = *numbers, integer(0), integer(0)
+        return self.impure("i64", 0, f"call i64 {name}({fields}, {chunk}, {thread})")
+
+    def invoke(self, address: Value, *args: Value) -> None:
+        """Calls a C function, and drops its result."""
+        self.effect(f"call void {address.name}({', '.join(map(str, args))})")
+
+    def by_reference(self, number: Value) -> Value:
+        """The address of a copy in 32 bits, as Fortran takes its numbers and letters."""
+        place = Value("ptr", 0, f"%{self._fresh('v')}")
+        self._stack.append(f"{place.name} = alloca i32")
+        self.effect(f"store {self.convert('trunc', number, 'i32')}, {place}")
+        return place
+
+    def copy(self, target: Value, source: Value, nbytes: Value) -> None:
+        link("memcpy")
+        self.call("llvm.memcpy.p0.p0.i64", None, target, source, nbytes, constant(0, "i1"))
 
     def intrinsic(self, name: str, *args: Value) -> Value:
         return self.call(f"llvm.{name}.{args[0].suffix}", args[0], *args)
@@ -158,9 +199,19 @@ class Emitter:
         return self.pure("ptr", lanes, f"getelementptr {element}, {pointer}, {count}")
 
     def argument(self, position: int, element: str = "i64") -> Value:
-        """Only at the top of the function, where it is in scope for all the rest."""
-        place = self.advance(Value("ptr", 0, "%args"), "i64", constant(position, "i64"))
-        return self.pure(element, 0, f"load {element}, {place}")
+        """A field of the function's own, which does not change while it runs."""
+        return self.pure(element, 0, f"load {element}, {self.place(ARGS, position)}")
+
+    def place(self, fields: Value, position: Value | int) -> Value:
+        """The address of one of a row of int64."""
+        count = integer(position) if isinstance(position, int) else position
+        return self.advance(fields, "i64", count)
+
+    def field(self, fields: Value, position: Value | int, element: str = "i64") -> Value:
+        return self.impure(element, 0, f"load {element}, {self.place(fields, position)}")
+
+    def set_field(self, fields: Value, position: Value | int, value: Value) -> None:
+        self.effect(f"store {value}, {self.place(fields, position)}")
 
     def either(self, condition: Value, effect: str, otherwise: str) -> None:
         yes, no, after = (self._fresh(name) for name in ("yes", "no", "after"))
@@ -169,14 +220,31 @@ class Emitter:
         self._lines += [f"{no}:", otherwise, f"br label %{after}"]
         self._enter(after)
 
-    def leave_if(self, condition: Value) -> None:
+    def leave_if(self, condition: Value, result: Value | None = None) -> None:
         leave, stay = self._fresh("leave"), self._fresh("stay")
-        self._lines += [f"br {condition}, label %{leave}, label %{stay}", f"{leave}:", "ret void"]
+        self._lines += [f"br {condition}, label %{leave}, label %{stay}", f"{leave}:"]
+        self.effect(f"ret {result or integer(0)}")
         self._enter(stay)
 
     @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after, outside = self._fresh("then"), self._fresh("after"), dict(self._known)
+        self.effect(f"br {condition}, label %{then}, label %{after}")
+        self._enter(then)
+        yield
+        self.effect(f"br label %{after}")
+        self._enter(after)
+        self._known = outside
+
+    @contextmanager
+    def forever(self) -> Iterator[Value]:
+        """Until the function is left. It gives the number of turns so far."""
+        with self.loop(integer(0), integer(2**63 - 1), 1) as loop:
+            yield loop.index
+
+    @contextmanager
     def loop(
-        self, start: Value, stop: Value, step: int, initial: Sequence[Value] = ()
+        self, start: Value, stop: Value, step: Value | int, initial: Sequence[Value] = ()
     ) -> Iterator[Loop]:
         """From `start` while below `stop`; it may not run at all."""
         head, body, done = (self._fresh(name) for name in ("head", "body", "done"))

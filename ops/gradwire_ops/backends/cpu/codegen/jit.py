@@ -11,7 +11,7 @@ from typing import Any
 
 from gradwire_ops.forking import hold_while_forking
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)
 _ENGINE_BYTES = 64 * 1024
 
 
@@ -25,7 +25,7 @@ class CpuTarget:
     vector_isa: str | None
     converts_float16: bool
     converts_bfloat16: bool
-    bypasses_cache: bool
+    is_x86: bool
 
 
 @cache
@@ -55,7 +55,7 @@ def host_target() -> CpuTarget:
         vector_isa=isa,
         converts_float16=bool(features.get("f16c")) or not is_x86,
         converts_bfloat16=bool(wide and features.get("avx512bf16")),
-        bypasses_cache=is_x86,
+        is_x86=is_x86,
     )
 
 
@@ -95,7 +95,7 @@ def _code_generator(target: CpuTarget) -> Any:
 
 
 class Compiled:
-    """The function `@run(ptr)` of a module. Calling it releases the GIL.
+    """A module, and its function `run`. Calling a function releases the GIL.
 
     The IR is already vectorised, so no optimisation pass runs. Each module is compiled in a
     context of its own and loaded by an engine of its own: only then does llvmlite free it all.
@@ -110,5 +110,8 @@ class Compiled:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address("run")
-        self.call: Callable[[int], None] = _SIGNATURE(self.address)
+        self.call = self.function("run")
         self.nbytes = _ENGINE_BYTES + 8 * len(code)
+
+    def function(self, name: str) -> Callable[[int | bytes, int | bytes, int], int]:
+        return _SIGNATURE(self._engine.get_function_address(name))

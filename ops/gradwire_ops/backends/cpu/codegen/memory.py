@@ -1,7 +1,14 @@
 """Loads and stores in LLVM IR. Nothing is assumed to be aligned: tensors lie in request bodies."""
 
-from gradwire_ops.backends.context import ALIGNMENT
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, counting, type_of
+from gradwire_ops.backends.cpu.codegen.emitter import (
+    ARGS,
+    Emitter,
+    Value,
+    constant,
+    counting,
+    type_of,
+)
+from gradwire_ops.plan.arena import ALIGNMENT
 from gradwire_ops.plan.kernel import Stride
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
@@ -41,7 +48,7 @@ def load(e: Emitter, pointer: Value, element: str, lanes: int, mask: Value | Non
     if not lanes:
         # Where the mask is false the place may not exist: read the arguments in its stead.
         assert mask is not None
-        safe = e.select(mask, pointer, Value("ptr", 0, "%args"))
+        safe = e.select(mask, pointer, ARGS)
         return e.select(mask, load(e, safe, element, 0, None), constant(0, element))
     zeros = constant(0, element, lanes)
     name = f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{zeros.suffix}.{pointer.suffix}"

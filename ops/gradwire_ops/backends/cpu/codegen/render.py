@@ -1,4 +1,4 @@
-"""A kernel as LLVM IR: chunks, outer loops, and an inner loop of whole vectors with masked edges.
+"""A kernel as LLVM IR: a chunk's outer loops, and an inner loop of whole vectors with masked edges.
 
 What does not change along the inner axis is a scalar, and is computed once for each row.
 """
@@ -6,11 +6,12 @@ What does not change along the inner axis is a scalar, and is computed once for 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.accumulators import Accumulator, Route
+from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.addressing import Cursor
-from gradwire_ops.backends.cpu.codegen.arguments import axis_at, each_chunk, leave_if_stopped
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, constant_like
+from gradwire_ops.backends.cpu.codegen.arguments import STOP_FLAG, axis_at, leave_if_stopped
+from gradwire_ops.backends.cpu.codegen.emitter import CHUNK, Emitter, Value, constant, constant_like
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
 from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import (
@@ -21,15 +22,25 @@ from gradwire_ops.backends.cpu.codegen.memory import (
     store_past_cache,
     to_memory,
 )
-from gradwire_ops.plan.kernel import Instruction, Kernel, Stride
+from gradwire_ops.plan.chunks import Route
+from gradwire_ops.plan.kernel import Instruction, Kernel, Sink, Stride
 from gradwire_ops.tensor.dtypes import BOOL
 
 _POSITIONS = ("position", "inside")
 _ACCESSES = (*_POSITIONS, "load", "load_row")
 
 
-def render(kernel: Kernel, target: CpuTarget) -> str:
-    return _Renderer(kernel, Emitter(target)).module()
+class KernelSource(NamedTuple):
+    kernel: Kernel
+
+    def render(self, target: CpuTarget) -> str:
+        return _Renderer(self.kernel, Emitter(target)).module()
+
+
+class _Reduction(NamedTuple):
+    sink: Sink
+    route: Route
+    total: Total
 
 
 def _whole_vectors(e: Emitter, start: Value, stop: Value) -> Value:
@@ -40,8 +51,15 @@ def _whole_vectors(e: Emitter, start: Value, stop: Value) -> Value:
 class _Renderer:
     def __init__(self, kernel: Kernel, e: Emitter) -> None:
         self.kernel, self.e = kernel, e
-        self.sinks = [Accumulator(kernel, sink) for sink in kernel.sinks]
-        self.running = [sink for sink in self.sinks if sink.route.in_registers]
+        self.stores = [sink for sink in kernel.sinks if sink.combine is None]
+        reductions = [
+            _Reduction(sink, Route.of(kernel, sink), Total.of(sink, kernel.slots[sink.slot].dtype))
+            for sink in kernel.sinks
+            if sink.combine is not None
+        ]
+        self.running = [one for one in reductions if one.route.in_registers]
+        self.in_memory = [one for one in reductions if not one.route.in_registers]
+        self.tables = [one for one in reductions if one.route.has_table]
         elements: list[str | None] = [memory_type(slot.dtype) for slot in kernel.slots]
         self.varies: list[bool] = []
         for op, _, args, subject in kernel.code:
@@ -49,36 +67,31 @@ class _Renderer:
             self.varies.append(moves or any(self.varies[arg] for arg in args))
             if op in _POSITIONS:
                 elements[subject] = None
-        for sink in self.sinks:
-            if sink.route.has_table:
-                elements[sink.sink.slot] = memory_type(sink.dtype)
+        for sink, _, total in self.tables:
+            elements[sink.slot] = memory_type(total.dtype)
         self.cursors = [
             Cursor(e, kernel.rank, at, slot.inner, element)
             for at, (slot, element) in enumerate(zip(kernel.slots, elements, strict=True))
         ]
-        for sink in self.sinks:
-            cursor = self.cursors[sink.sink.slot]
-            if sink.route.has_table and cursor.inner is Stride.OTHER:
-                cursor.inner = Stride.ONE  # A table is dense even where its output is not.
         bounds = [self.cursors[subject] for op, _, _, subject in kernel.code if op == "inside"]
         self.borders = [cursor for cursor in bounds if cursor.inner is Stride.ONE]
-        self.guarded: dict[int | None, list[Accumulator]] = {}
-        for sink in self.running:
-            self.guarded.setdefault(sink.guard(kernel.code, self.varies), []).append(sink)
+        self.guarded: dict[int | None, list[_Reduction]] = {}
+        for one in self.running:
+            guard = one.total.guard(one.sink.value, kernel.code, self.varies)
+            self.guarded.setdefault(guard, []).append(one)
         self.values: dict[int, Value] = {}
 
     def module(self) -> str:
         e = self.e
         axes = [[e.argument(axis_at(d) + at) for at in range(3)] for d in range(self.kernel.rank)]
-        with each_chunk(e) as chunk, ExitStack() as outer_loops:
+        e.argument(STOP_FLAG, "ptr")
+        with ExitStack() as outer_loops:
             bounds = []
             for extent, advance, span in axes:
-                start = e.binary("mul", chunk, advance)
+                start = e.binary("mul", CHUNK, advance)
                 bounds.append((start, e.intrinsic("smin", e.binary("add", start, span), extent)))
-            for sink in self.sinks:
-                if sink.route.has_table:
-                    cursor = self.cursors[sink.sink.slot]
-                    cursor.move(e, e.binary("mul", chunk, cursor.chunk_stride))
+            for cursor in (self.cursors[one.sink.slot] for one in self.tables):
+                cursor.move(e, e.binary("mul", CHUNK, cursor.chunk_stride))
             for axis, (start, stop) in enumerate(bounds[:-1]):
                 index = outer_loops.enter_context(e.loop(start, stop, 1)).index
                 for cursor in self.cursors:
@@ -94,7 +107,7 @@ class _Renderer:
             for arg in args:
                 if varies and not self.varies[arg]:
                     e.splat(self.values[arg])  # Once for the row; the loops find it made.
-        totals = [sink.start(e) for sink in self.running]
+        totals = [one.total.start(e) for one in self.running]
         if not self.borders:
             edge = _whole_vectors(e, start, stop)
             totals = self._edge(edge, stop, self._middle(start, edge, totals))
@@ -107,12 +120,12 @@ class _Renderer:
                 totals = self._edge(*edge_span, side.carried)
                 side.carried = self._middle(e.select(leading, first, last), last, totals)
             totals = side.carried
-        for sink, lanes in zip(self.running, totals, strict=True):
-            total, place = sink.across_lanes(e, lanes), self.cursors[sink.sink.slot].row
-            if sink.route is Route.ROW_TO_OUTPUT:
-                store(e, place, sink.narrowed(e, total))
+        for (sink, route, total), lanes in zip(self.running, totals, strict=True):
+            value, place = total.across_lanes(e, lanes), self.cursors[sink.slot].row
+            if route is Route.ROW_TO_OUTPUT:
+                store(e, place, total.narrowed(e, value))
             else:
-                self._add_to_table(sink, place, total, None)
+                self._add_to_table(total, place, value, None)
 
     def _interior(self, start: Value, stop: Value) -> tuple[Value, Value]:
         """The whole vectors of the row that are inside every pad, and so need no bounds test."""
@@ -139,35 +152,35 @@ class _Renderer:
     def _vector(self, column: Value, mask: Value | None, totals: Sequence[Value]) -> list[Value]:
         e = self.e
         self._run_code(column, mask)
-        for sink in self.sinks:
-            if sink.route.in_registers:
-                continue
-            value, cursor = e.splat(self.values[sink.sink.value]), self.cursors[sink.sink.slot]
-            if sink.route is Route.STORE:
-                self._store(cursor, cursor.at(e, column), to_memory(e, value), mask)
-                continue
-            value = sink.widened(e, value)
-            row_id = None if sink.sink.row is None else self.values[sink.sink.row]
+        for sink in self.stores:
+            value, cursor = e.splat(self.values[sink.value]), self.cursors[sink.slot]
+            self._store(cursor, cursor.at(e, column), to_memory(e, value), mask)
+        for sink, _, total in self.in_memory:
+            value, cursor = (
+                total.widened(e, e.splat(self.values[sink.value])),
+                self.cursors[sink.slot],
+            )
+            row_id = None if sink.row is None else self.values[sink.row]
             if row_id is None or cursor.inner is not Stride.ZERO:
-                self._add_to_table(sink, cursor.at(e, column, row_id), value, mask)
+                self._add_to_table(total, cursor.at(e, column, row_id), value, mask)
                 continue
             # Lanes may name the same row, so they take turns. The table has a row for -1.
             rows = e.splat(row_id)
             rows = rows if mask is None else e.select(mask, rows, constant_like(rows, -1))
             for lane in range(e.lanes):
                 place = cursor.at(e, None, e.extract(rows, lane))
-                self._add_to_table(sink, place, e.extract(value, lane), None)
+                self._add_to_table(total, place, e.extract(value, lane), None)
         return self._running_totals(dict(zip(self.running, totals, strict=True)), mask)
 
-    def _running_totals(self, totals: dict[Accumulator, Value], mask: Value | None) -> list[Value]:
+    def _running_totals(self, totals: dict[_Reduction, Value], mask: Value | None) -> list[Value]:
         """A selected value is often rare, as a lane's maximum is, so idle vectors are skipped."""
         e = self.e
 
-        def updated(sinks: list[Accumulator]) -> Iterator[Value]:
-            for sink in sinks:
-                value = sink.widened(e, e.splat(self.values[sink.sink.value]))
-                value = value if mask is None else e.select(mask, value, sink.start(e))
-                yield sink.combined(e, totals[sink], value)
+        def updated(sinks: list[_Reduction]) -> Iterator[Value]:
+            for one in sinks:
+                value = one.total.widened(e, e.splat(self.values[one.sink.value]))
+                value = value if mask is None else e.select(mask, value, one.total.start(e))
+                yield one.total.combined(e, totals[one], value)
 
         for guard, sinks in self.guarded.items():
             if guard is None or mask is not None:
@@ -179,16 +192,14 @@ class _Renderer:
         return list(totals.values())
 
     def _store(self, cursor: Cursor, place: Value, value: Value, mask: Value | None) -> None:
-        if mask is None and cursor.inner is Stride.ONE and self.e.target.bypasses_cache:
+        if mask is None and cursor.inner is Stride.ONE and self.e.target.is_x86:
             store_past_cache(self.e, self.e.binary("icmp ne", cursor.extra, 0), place, value)
         else:
             store(self.e, place, value, mask)
 
-    def _add_to_table(
-        self, sink: Accumulator, place: Value, value: Value, mask: Value | None
-    ) -> None:
-        total = load(self.e, place, value.element, value.lanes, mask)
-        store(self.e, place, sink.combined(self.e, total, value), mask)
+    def _add_to_table(self, total: Total, place: Value, value: Value, mask: Value | None) -> None:
+        so_far = load(self.e, place, value.element, value.lanes, mask)
+        store(self.e, place, total.combined(self.e, so_far, value), mask)
 
     def _run_code(self, column: Value | None, mask: Value | None) -> None:
         """The instructions that vary along the row, or with no `column` those that do not."""

@@ -3,18 +3,18 @@
 from math import prod
 from typing import NamedTuple
 
-from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant
 from gradwire_ops.backends.cpu.codegen.instructions import compute
-from gradwire_ops.backends.cpu.codegen.jit import Compiled, CpuTarget
+from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import first_lanes, load, memory_type, store
-from gradwire_ops.backends.cpu.routines.parallel_routines import FIRST_FIELD, each_item, run_items
+from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_item, over_items
+from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers
-from gradwire_ops.graph.node import Node
-from gradwire_ops.tensor.dense import Array
-from gradwire_ops.tensor.dtypes import FLOAT64, DType
+from gradwire_ops.plan.kernel import LibraryCall
+from gradwire_ops.tensor.dtypes import FLOAT32, FLOAT64, DType
 
-_CHUNK_ELEMENTS = 2**17
+# In additions of a vector's lanes, since each step waits for the one before.
+_STEP_COST = 32
 _LENGTH, _WIDTH, _INPUT, _OUTPUT = range(FIRST_FIELD, FIRST_FIELD + 4)
 
 
@@ -23,11 +23,6 @@ class CumsumRoutine(NamedTuple):
 
     dtype: DType
     strip: int
-
-    @classmethod
-    def of(cls, node: Node) -> "CumsumRoutine":
-        width = _extents(node)[2]
-        return cls(node.dtype, 1 if width == 1 else 16 if width < 64 else 64)
 
     def render(self, target: CpuTarget) -> str:
         e, element, zero = Emitter(target), memory_type(self.dtype), constant(0, "i64")
@@ -57,22 +52,14 @@ class CumsumRoutine(NamedTuple):
                 row.carried = list(map(step, places, masks, row.carried))
         return e.module()
 
-    def run(
-        self,
-        compiled: Compiled,
-        node: Node,
-        operands: list[Array],
-        context: RunContext,
-        workers: Workers,
-    ) -> Array:
-        (outer, length, width), output = _extents(node), context.empty(node.shape, node.dtype)
-        strips = outer * -(-width // self.strip)
-        span = -(-_CHUNK_ELEMENTS // (length * min(width, self.strip)))
-        fields = [length, width, operands[0].ctypes.data, output.ctypes.data]
-        run_items(compiled, strips, span, fields, context.stop, workers)
-        return output
 
-
-def _extents(node: Node) -> tuple[int, int, int]:
+def running_sums(call: LibraryCall, workers: Workers) -> list[NativeCall] | None:
+    node, (values,) = call.node, call.operands
+    if not node.dtype == values.buffer.dtype in (FLOAT32, FLOAT64):
+        return None
     (axis,), shape = node.attrs.axes, node.shape
-    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
+    length, width = shape[axis], prod(shape[axis + 1 :])
+    strip = 1 if width == 1 else 16 if width < 64 else 64
+    strips, cost = prod(shape[:axis]) * -(-width // strip), length * max(_STEP_COST, 8 * strip)
+    fields = length, width, Address.of(values), Address(node)
+    return [over_items(CumsumRoutine(node.dtype, strip), strips, cost, fields, workers.count)]

@@ -1,14 +1,14 @@
 """A generated routine that finds which keys occur, several times faster than NumPy's indexing."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, constant
-from gradwire_ops.backends.cpu.codegen.jit import Compiled, CpuTarget
+from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, store
+from gradwire_ops.backends.cpu.runtime.linker import Compiler
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import INT64, DType
@@ -31,20 +31,18 @@ class KeyFinder(NamedTuple):
         return e.module()
 
 
-def mark(
-    compiled: Callable[[KeyFinder], Compiled], workers: Workers, seen: Array, keys: Array
-) -> None:
+def mark(compiler: Compiler, workers: Workers, seen: Array, keys: Array) -> None:
     """`keys` come from a validated pattern.
 
     Each thread marks a table of its own, or they would fight over the same cache lines.
     """
-    routine = compiled(KeyFinder(keys.dtype))
+    routine = compiler.compiled(KeyFinder(keys.dtype))
     parts = max(1, min(workers.count, len(keys) // max(_LEAST_KEYS, _KEYS_PER_CELL * len(seen))))
     tables = [seen, *(np.zeros_like(seen) for _ in range(parts - 1))]
 
     def mark_part(table: Array, part: Array) -> None:
         arguments = np.array([table.ctypes.data, part.ctypes.data, len(part)], INT64)
-        routine.call(arguments.ctypes.data)
+        routine.call(arguments.ctypes.data, 0, 0)
 
     pairs = zip(tables, np.array_split(np.ascontiguousarray(keys), parts), strict=True)
     workers.each(partial(mark_part, *pair) for pair in pairs)

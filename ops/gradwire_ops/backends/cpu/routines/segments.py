@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, integer
 from gradwire_ops.backends.cpu.codegen.instructions import compute
-from gradwire_ops.backends.cpu.codegen.jit import Compiled, CpuTarget
+from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import first_lanes, load, memory_type, store
-from gradwire_ops.backends.cpu.routines.parallel_routines import FIRST_FIELD, each_item, run_items
+from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, ITEMS, each_item, over_items
+from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers
-from gradwire_ops.graph.node import Node
+from gradwire_ops.plan.kernel import LibraryCall
 from gradwire_ops.primitives.indexing import EXPAND_RUNS
-from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
 
-_CHUNK_ENTRIES = 2**17
-_OFFSETS, _OUTPUT, _VALUES = range(FIRST_FIELD, FIRST_FIELD + 3)
+# In additions.
+_ENTRY_COST, _RUN_COST = 8, 32
+_OFFSETS, _OUTPUT, _VALUES, _ENTRIES = range(FIRST_FIELD, FIRST_FIELD + 4)
 
 
 class SegmentRoutine(NamedTuple):
@@ -26,10 +26,6 @@ class SegmentRoutine(NamedTuple):
     sums: bool
     offset_dtype: DType
     dtype: DType
-
-    @classmethod
-    def of(cls, node: Node) -> "SegmentRoutine":
-        return cls(node.op is not EXPAND_RUNS, node.inputs[-1].dtype, node.dtype)
 
     def render(self, target: CpuTarget) -> str:
         e = Emitter(target)
@@ -51,24 +47,6 @@ class SegmentRoutine(NamedTuple):
                 store(e, e.advance(output, element, run), narrow)
         return e.module()
 
-    def run(
-        self,
-        compiled: Compiled,
-        node: Node,
-        operands: list[Array],
-        context: RunContext,
-        workers: Workers,
-    ) -> Array:
-        values, offsets = operands[0], operands[-1]
-        output = context.empty(node.shape, node.dtype)
-        runs, entries = len(offsets) - 1, int(offsets[-1])
-        if not self.sums:
-            output[entries:] = -1
-        span = max(1, runs * _CHUNK_ENTRIES // (entries + 4 * runs + 1))
-        addresses = [array.ctypes.data for array in (offsets, output, values)]
-        run_items(compiled, runs, span, addresses, context.stop, workers)
-        return output
-
     @contextmanager
     def _each_run(self, e: Emitter) -> Iterator[tuple[Value, Value, Value]]:
         offsets, element = e.argument(_OFFSETS, "ptr"), memory_type(self.offset_dtype)
@@ -78,4 +56,26 @@ class SegmentRoutine(NamedTuple):
             return compute(e, "cast", [narrow], self.offset_dtype, INT64)
 
         with each_item(e) as run:
-            yield run, offset(run), offset(e.binary("add", run, 1))
+            if self.sums:
+                yield run, offset(run), offset(e.binary("add", run, 1))
+                return
+            # The last item is what follows the last run, and has the number -1.
+            is_run = e.binary("icmp ne", e.binary("add", run, 1), e.argument(ITEMS))
+            stop = offset(e.binary("add", run, e.convert("zext", is_run, "i64")))
+            yield (
+                e.select(is_run, run, integer(-1)),
+                offset(run),
+                e.select(is_run, stop, e.argument(_ENTRIES)),
+            )
+
+
+def over_runs(call: LibraryCall, workers: Workers) -> list[NativeCall]:
+    node, values, offsets = call.node, call.operands[0], call.operands[-1]
+    sums = node.op is not EXPAND_RUNS
+    runs, entries = offsets.shape[0] - sums, (values if sums else node).shape[0]
+    fields = Address.of(offsets), Address(node), Address.of(values), entries
+    routine, cost = (
+        SegmentRoutine(sums, offsets.buffer.dtype, node.dtype),
+        _ENTRY_COST * entries // runs + _RUN_COST,
+    )
+    return [over_items(routine, runs, cost, fields, workers.count)]

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from threading import local
+from typing import Any
 
+from gradwire_ops.backends.cpu.routines.fortran import load_libraries
+from gradwire_ops.backends.cpu.runtime.helpers import Helpers
 from gradwire_ops.cgroups import cpu_quotas
 from gradwire_ops.forking import PerProcess
 
@@ -18,46 +21,46 @@ def usable_cores(root: Path = Path("/")) -> int:
     return min([cores, *map(math.ceil, cpu_quotas(root))])
 
 
-class _ThreadState(local):
-    has_limited_blas = False
+class _BlasLimit(local):
+    """Holds BLAS to one thread. OpenMP and MKL keep a limit for each caller."""
+
+    def __init__(self, libraries: Any) -> None:
+        self._libraries, self._is_set = libraries, libraries is None
+
+    def set(self) -> None:
+        if not self._is_set:
+            self._libraries.limit(limits=1)
+            self._is_set = True
+
+
+def _blas_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    load_libraries()  # SciPy may bring a BLAS of its own.
+    return ThreadpoolController().select(user_api="blas")
 
 
 class Workers:
+    """`limit_blas` is for each thread that computes. It does nothing unless BLAS is our own."""
+
     def __init__(self, count: int | None, own_blas: bool) -> None:
         self.count = count or usable_cores()
         self.own_blas = own_blas
-        helpers = max(self.count - 1, 1)
+        self.limit_blas = limit = _BlasLimit(_blas_libraries() if own_blas else None).set
+        others = max(self.count - 1, 1)
+        self._helpers = PerProcess[Helpers](lambda _: Helpers(others, limit))
         self._pool = PerProcess[ThreadPoolExecutor](
-            lambda _: ThreadPoolExecutor(helpers, "gradwire-kernel", self.limit_blas)
+            lambda _: ThreadPoolExecutor(others, "gradwire-worker")
         )
-        self._thread, self._blas = _ThreadState(), None
-        if own_blas:
-            from threadpoolctl import ThreadpoolController
+        limit()
 
-            self._blas = ThreadpoolController().select(user_api="blas")
-            self.limit_blas()
-
-    def limit_blas(self) -> None:
-        """Holds BLAS to one thread, if it is ours. OpenMP and MKL keep a limit for each caller."""
-        if self._blas is not None and not self._thread.has_limited_blas:
-            self._blas.limit(limits=1)
-            self._thread.has_limited_blas = True
-
-    def share(self, drain: Callable[[], object], pieces: int) -> None:
-        """Runs `drain`, which takes pieces until none are left, here and on free helpers.
-
-        The caller never waits for a helper that is busy with another request.
-        """
-        helpers = [self._pool.get().submit(drain) for _ in range(min(self.count, pieces) - 1)]
-        try:
-            drain()
-        finally:
-            started = [helper for helper in helpers if not helper.cancel()]
-            wait(started)
-        for helper in started:
-            helper.result()
+    @property
+    def helpers(self) -> Helpers:
+        """For native steps. Python's own work is shared by `each`."""
+        return self._helpers.get()
 
     def each(self, pieces: Iterable[Callable[[], object]]) -> None:
+        """Runs them here and on free threads. It never waits for one that has other work."""
         queue = list(pieces)
         remaining = iter(queue)
 
@@ -65,7 +68,15 @@ class Workers:
             for piece in remaining:
                 piece()
 
-        self.share(drain, len(queue))
+        others = [self._pool.get().submit(drain) for _ in range(min(self.count, len(queue)) - 1)]
+        try:
+            drain()
+        finally:
+            started = [other for other in others if not other.cancel()]
+            wait(started)
+        for other in started:
+            other.result()
 
     def close(self) -> None:
         self._pool.get().shutdown(cancel_futures=True)
+        self.helpers.close()

@@ -7,18 +7,17 @@ reads memory; block by block, only the first does.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.accumulators import Accumulator
-from gradwire_ops.backends.cpu.runtime.launch import (
+from gradwire_ops.graph.node import Node
+from gradwire_ops.interruption import checkpoint
+from gradwire_ops.plan.chunks import (
     CHUNK_WORK,
     ENOUGH_CHUNKS,
     MOST_CHUNKS,
+    Route,
     most_chunks,
 )
-from gradwire_ops.graph.node import Node
-from gradwire_ops.interruption import checkpoint
-from gradwire_ops.plan.kernel import Launch, Step
+from gradwire_ops.plan.kernel import Launch, Rows, Step
 
 # A block stays in a core's own cache.
 _BLOCK_BYTES = 256 * 2**10
@@ -27,23 +26,7 @@ _WORTH_BLOCKING = 2**20
 _MOST_KERNELS = 16
 
 
-class Blocked(NamedTuple):
-    """Launches whose first axis has the same extent, and how many of those rows make a block."""
-
-    launches: tuple[Launch, ...]
-    span: int
-
-    @property
-    def writes(self) -> list[Node]:
-        return [buffer for launch in self.launches for buffer in launch.writes]
-
-    @property
-    def reads(self) -> list[Node]:
-        writes = set(self.writes)
-        return [b for launch in self.launches for b in launch.reads if b not in writes]
-
-
-def in_blocks(steps: Sequence[Step]) -> Iterator[Step | Blocked]:
+def in_rows(steps: Sequence[Step]) -> Iterator[Step]:
     """The same steps in the same order, with runs of them joined where that saves reading."""
     run: list[Launch] = []
     for step in steps:
@@ -63,15 +46,15 @@ def written_by_row(launch: Launch) -> set[Node]:
     unfinished = {
         launch.accesses[sink.slot].buffer
         for sink in launch.kernel.sinks
-        if Accumulator(launch.kernel, sink).route.has_table or not _keeps_to_row(launch, sink.slot)
+        if Route.of(launch.kernel, sink).has_table or not _keeps_to_row(launch, sink.slot)
     }
     return set(launch.writes) - unfinished
 
 
-def _joined(run: list[Launch]) -> Sequence[Launch | Blocked]:
+def _joined(run: list[Launch]) -> Sequence[Launch | Rows]:
     passes = Counter(buffer for launch in run for buffer in _walked(launch))
     saves = any(count > 1 and buffer.nbytes >= _WORTH_BLOCKING for buffer, count in passes.items())
-    return [Blocked(tuple(run), _span(run))] if saves else run
+    return [Rows(tuple(run), _span(run))] if saves else run
 
 
 def _can_join(run: list[Launch], launch: Launch) -> bool:

@@ -1,0 +1,79 @@
+"""Runs several kernels on one block of rows, and then on the next.
+
+The kernels are the usual ones, and a block is a chunk of each. What only they read lives in a
+block-sized buffer for each thread, which therefore has its own copy of their fields.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from gradwire_ops.backends.cpu.codegen.arguments import FUNCTION, HEADER, SIZE, START, slot_at
+from gradwire_ops.backends.cpu.codegen.emitter import ARGS, CHUNK, THREAD, Emitter, integer
+from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
+from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Scratch
+from gradwire_ops.backends.cpu.runtime.launch import kernel_calls
+from gradwire_ops.graph.node import Node
+from gradwire_ops.plan.arena import aligned
+from gradwire_ops.plan.chunks import Cut
+from gradwire_ops.plan.kernel import Rows
+from gradwire_ops.plan.rows import written_by_row
+
+# Then come the kernels' fields, and for each local access its position and a block's bytes.
+_HOMES, _HOME_BYTES, _KERNELS, _FIELDS, _PAIRS, _FIRST_KERNEL = range(HEADER, HEADER + 6)
+
+
+class BlockOfRows(NamedTuple):
+    def render(self, target: CpuTarget) -> str:
+        e = Emitter(target)
+        distance, count = e.binary("mul", THREAD, e.argument(_HOME_BYTES)), e.argument(_FIELDS)
+        home, shared = (
+            e.advance(e.argument(_HOMES, "ptr"), "i8", distance),
+            e.place(ARGS, _FIRST_KERNEL),
+        )
+        e.copy(home, shared, e.binary("mul", count, 8))
+        with e.loop(integer(0), e.argument(_PAIRS), 2) as loop:
+            pair = e.place(e.place(shared, count), loop.index)
+            # Back by as much as the kernel goes forward to reach its chunk.
+            moved = e.binary("sub", distance, e.binary("mul", CHUNK, e.field(pair, 1)))
+            position = e.field(pair, 0)
+            e.set_field(home, position, e.binary("add", e.field(home, position), moved))
+        with e.loop(integer(0), e.argument(_KERNELS), 1, [home]) as loop:
+            (kernel,) = loop.carried
+            e.run(e.field(kernel, FUNCTION, "ptr"), kernel, CHUNK)
+            loop.carried = [e.place(kernel, e.field(kernel, SIZE))]
+        return e.module()
+
+
+def rows_calls(step: Rows, needed: Collection[Node], threads: int) -> list[NativeCall]:
+    """`needed` holds the buffers that outlive the step."""
+    rows, reread = step.launches[0].extents[0], {b for one in step.launches for b in one.reads}
+    parts = [kernel_calls(one, Cut(0, step.span), threads, reread) for one in step.launches]
+    count = sum(HEADER + len(part.kernel.fields) for part in parts)
+    by_row = set().union(*map(written_by_row, step.launches))
+    places, home_bytes = {}, aligned(8 * count)
+    for buffer in step.writes:
+        if buffer in by_row and buffer not in needed:
+            places[buffer] = home_bytes
+            home_bytes += aligned(buffer.nbytes // rows * step.span)
+
+    blocks, threads = parts[0].kernel.chunks, parts[0].kernel.threads
+    homes, kernels, pairs, first = Scratch(threads * home_bytes), [], [], 0
+    for launch, part in zip(step.launches, parts, strict=True):
+        fields = list(part.kernel.fields)
+        for slot, (local, offset, *_) in enumerate(launch.accesses):
+            if local in places:
+                at, size = (
+                    slot_at(launch.kernel.rank, slot) + START,
+                    launch.kernel.slots[slot].dtype.itemsize,
+                )
+                fields[at - HEADER] = Address(homes, places[local] + offset * size)
+                pairs += [first + at, local.nbytes // rows * step.span]
+        kernels.append(replace(part.kernel, fields=fields))
+        first += HEADER + len(fields)
+    fields = [Address(homes), home_bytes, len(kernels), count, len(pairs), *kernels, *pairs]
+    return [
+        *(call for part in parts for call in part.before),
+        NativeCall(BlockOfRows(), fields, sum(one.work for one in kernels), blocks, threads),
+        *(call for part in parts for call in part.after),
+    ]

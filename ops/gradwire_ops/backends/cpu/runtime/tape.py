@@ -1,0 +1,68 @@
+"""Native calls, written out as the interpreter reads them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from gradwire_ops.backends.cpu.codegen.arguments import FAILURE, HEADER, SIZE, STOP_FLAG
+from gradwire_ops.backends.cpu.runtime.calls import Address, Buffer, NativeCall, Scratch, Source
+from gradwire_ops.backends.cpu.runtime.interpreter import NO_FAILURE, TAPE_HEADER
+from gradwire_ops.interruption import checkpoint
+from gradwire_ops.tensor.dense import Array
+from gradwire_ops.tensor.dtypes import INT64
+
+# It stands for the run's stop flag.
+STOP = Scratch(4)
+# A buffer's region, and its offset there.
+Places = Mapping[Buffer, tuple[int, int]]
+
+
+class Tape:
+    """`frame` is the memory in which a run keeps its own copy of the fields."""
+
+    def __init__(self, calls: Sequence[NativeCall]) -> None:
+        self.calls = calls
+        self.is_shared = any(call.threads > 1 for call in calls)
+        self._fields: list[int] = []
+        self._addresses: list[tuple[int, Buffer]] = []
+        self._functions: list[tuple[int, Source]] = []
+        self._starts = list(map(self._write, calls))
+        self.frame = Scratch(8 * len(self._fields))
+
+    @property
+    def sources(self) -> Iterator[Source]:
+        return (source for _, source in self._functions)
+
+    def linked(self, places: Places, function: Callable[[Source], int]) -> bytes:
+        fields = self._fields.copy()
+        pairs: list[int] = []
+        for position, source in self._functions:
+            fields[position] = function(source)
+        for position, buffer in self._addresses:
+            region, offset = places[buffer]
+            fields[position] += offset
+            pairs += position, region
+        header = [*places[self.frame], len(self.calls), len(fields), len(pairs)]
+        assert len(header) == TAPE_HEADER
+        return np.array([*header, *fields, *pairs], INT64).tobytes()
+
+    def refused_item(self, frame: Array, step: int) -> int:
+        return int(frame.view(INT64)[self._starts[step] + FAILURE])
+
+    def _write(self, call: NativeCall) -> int:
+        checkpoint()
+        start, fields = len(self._fields), self._fields
+        # The caller is thread 0.
+        fields += 0, 0, call.chunks, call.threads, 0, 0, 1, NO_FAILURE
+        assert len(fields) == start + HEADER
+        self._functions.append((start, call.source))
+        self._addresses.append((start + STOP_FLAG, STOP))
+        for field in call.fields:
+            if isinstance(field, NativeCall):
+                self._write(field)
+                continue
+            if isinstance(field, Address):
+                self._addresses.append((len(fields), field.buffer))
+            fields.append(field.offset if isinstance(field, Address) else field)
+        fields[start + SIZE] = len(fields) - start
+        return start
