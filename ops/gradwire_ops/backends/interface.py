@@ -20,6 +20,10 @@ class Executable(Protocol):
     peak_bytes: int
     nodes: int
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether it is compiled, and known to run in a fraction of a millisecond."""
+
     def run(
         self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
     ) -> list[Any]:

@@ -26,6 +26,8 @@ class ReferenceEngine:
 
 
 class ReferenceExecutable:
+    is_brief = False
+
     def __init__(self, outputs: Sequence[Node]) -> None:
         order = ancestors(outputs)
         self.inputs = tuple(node for node in order if node.op is INPUT)

@@ -28,6 +28,7 @@ class Prepared(NamedTuple):
     work: int
     origin: str
     is_trivial: bool
+    repays_gpu: bool
     executable: Executable | None
     warnings: tuple[Advice, ...]
 
@@ -36,6 +37,7 @@ class Job:
     """`peak_bytes` is the most host memory that `run` holds beside the inputs.
 
     `work` is a rough count of the operations that it may take, compiling included.
+    It `is_brief` if it would end before another thread could be woken for it.
     `origin` is the place in a program that makes the largest tensor, if there is one.
     """
 
@@ -44,13 +46,16 @@ class Job:
             check.verify(call.inputs)
         self.outputs, self.device, self.engine = prepared.outputs, prepared.device, prepared.engine
         self.work, self.origin, self.peak_bytes = prepared.work, prepared.origin, 0
-        self.warnings, self._is_trivial = prepared.warnings, prepared.is_trivial
+        self.warnings, self.is_brief = prepared.warnings, False
         self._keep, self._workers = call.keep, workers
         self._executable = prepared.executable
         self._inputs: dict[Node, Any] = {}
         self._to_copy: list[Node] = []
         if prepared.executable is not None:
             self._bind(call.inputs, prepared.executable)
+            self.is_brief = (
+                prepared.is_trivial if self.engine == "reference" else prepared.executable.is_brief
+            )
 
     def run(self, context: RunContext) -> dict[str, Tensor]:
         """Outputs are contiguous, and may share memory with inputs or with one another."""
@@ -60,7 +65,7 @@ class Job:
         for node in self._to_copy:
             inputs[node] = _copy(inputs[node], context)
         resident = self._resident() if self._keep else ()
-        if self._is_trivial:
+        if self.is_brief:
             values = iter(self._executable.run(inputs, context, resident))
         else:
             with interruptible(context.stop.check):

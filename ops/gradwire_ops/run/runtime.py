@@ -27,7 +27,6 @@ __all__ = ["CacheStats", "DeviceInfo", "Job", "Runtime"]
 _GRAPH_CACHE_BYTES = 48 * 2**20
 _PLAN_CACHE_BYTES = 48 * 2**20
 _BYTES_PER_ENTRY = 4096
-_WITHOUT_KERNELS = ("cpu", "reference")
 
 
 class _Traced(NamedTuple):
@@ -93,8 +92,9 @@ class Runtime:
             raise with_float_input(error, call) from None
         choice = self._devices.choose(call, traced.workload)
         if call.dry_run:
-            return Job(call, _prepared(traced, choice, None), self._devices.workers)
-        prepared = self._plans.get((key, choice))
+            return Job(call, self._prepared(traced, choice, None), self._devices.workers)
+        plan_key = key, choice[0], call.engine
+        prepared = self._plans.get(plan_key)
         if prepared is None:
             traced.workload.check_possible()
             try:
@@ -103,23 +103,20 @@ class Runtime:
                 if call.device != "auto":
                     raise
                 return self.prepare(replace(call, device="cpu"), tracer)
-            prepared = _prepared(traced, choice, executable)
-            self._plans.put((key, choice), prepared, _weight(signature, executable.nodes))
+            prepared = self._prepared(traced, choice, executable)
+            self._plans.put(plan_key, prepared, _weight(signature, executable.nodes))
         return Job(call, prepared, self._devices.workers)
 
     def prepare_quick(self, call: Call) -> Job | None:
-        """The same job, if preparing and running it take too little time to be worth a thread."""
-        device, engine = _WITHOUT_KERNELS
-        if (
-            call.dry_run
-            or call.device not in ("auto", device)
-            or call.engine not in ("auto", engine)
-        ):
+        """The same job, if it is planned for the CPU and takes no time to prepare."""
+        if call.dry_run or call.device not in ("auto", "cpu"):
             return None
-        if self._devices.has_gpus and any(device_of(x) != device for x in call.inputs.values()):
+        if self._devices.has_gpus and any(device_of(x) != "cpu" for x in call.inputs.values()):
             return None
-        prepared = self._plans.get((signature_of(call), _WITHOUT_KERNELS), count_miss=False)
-        if prepared is None or not prepared.is_trivial:
+        prepared = self._plans.get((signature_of(call), "cpu", call.engine), count_miss=False)
+        if prepared is None or (prepared.checks and not prepared.is_trivial):
+            return None
+        if prepared.repays_gpu and call.device == "auto" and not call.stored:
             return None
         return Job(call, prepared, self._devices.workers)
 
@@ -133,28 +130,33 @@ class Runtime:
         validate_pattern(kept, None)
         return kept
 
+    def warm_up(self) -> None:
+        """Loads the compiler and BLAS, or the first request would pay their time and memory."""
+        self._devices.cpu.warm_up()
+
     def close(self) -> None:
         self._devices.close()
 
     def _keep_trace(self, key: Hashable, signature: Signature, found: Trace) -> _Traced:
-        traced = _Traced(found, Workload.of(signature, found))
+        traced = _Traced(found, Workload.of(signature, found, is_call=key is signature))
         return self._graphs.put(key, traced, _weight(signature, len(found.roots[0].graph)))
 
-
-def _prepared(traced: _Traced, choice: tuple[str, str], executable: Executable | None) -> Prepared:
-    (found, workload), (device, engine) = traced, choice
-    work, origin = workload.operations(engine), workload.largest_origin
-    return Prepared(
-        found.specs,
-        found.checks,
-        device,
-        engine,
-        work,
-        origin,
-        workload.is_trivial,
-        executable,
-        found.warnings,
-    )
+    def _prepared(
+        self, traced: _Traced, choice: tuple[str, str], executable: Executable | None
+    ) -> Prepared:
+        (found, workload), (device, engine) = traced, choice
+        return Prepared(
+            found.specs,
+            found.checks,
+            device,
+            engine,
+            workload.operations(engine),
+            workload.largest_origin,
+            workload.is_trivial,
+            workload.repays_gpu(self._devices.workers.count),
+            executable,
+            found.warnings,
+        )
 
 
 def _weight(signature: Signature, nodes: int) -> int:

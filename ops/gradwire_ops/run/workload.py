@@ -6,6 +6,7 @@ from gradwire_ops.errors import OverBudgetError
 from gradwire_ops.graph.node import ancestors
 from gradwire_ops.graph.primitive import Form
 from gradwire_ops.primitives.leaves import INPUT
+from gradwire_ops.program.steps import Program
 from gradwire_ops.run.signature import Signature
 from gradwire_ops.run.trace import Trace
 from gradwire_ops.tensor.dense import Shape
@@ -16,6 +17,9 @@ MAX_ELEMENTS = 2**36
 _LARGE = 2**15
 # Compiling takes time in proportion to the graph, so a long one needs larger tensors to repay it.
 _ELEMENTS_PER_NODE = 16
+# A program with more computing nodes than the first is compiled whatever its tensors' sizes,
+# up to a graph that takes some seconds.
+_FEW_NODES, _MOST_NODES = 4, 10_000
 _TRIVIAL_ELEMENTS = 2**16
 # A NumPy call; or compiling, spread over the many calls that find the kernel cached.
 _OVERHEAD_PER_NODE = {"reference": 512, "fused": 2**14}
@@ -29,6 +33,7 @@ class Workload:
     """`elements` is summed over all `nodes`; `multiply_adds` counts matrix products apart.
 
     A GPU would leave `host_multiply_adds` of those to the host, and copy `copied_bytes`.
+    A model is a program of more than a few ops, which is likely to be called again and again.
     """
 
     nodes: int
@@ -39,10 +44,13 @@ class Workload:
     multiply_adds: int
     host_multiply_adds: int
     copied_bytes: int
+    is_model: bool
 
     @classmethod
-    def of(cls, signature: Signature, trace: Trace) -> "Workload":
+    def of(cls, signature: Signature, trace: Trace, is_call: bool) -> "Workload":
+        """`is_call` says that it is the call's own trace, and not a check's."""
         order = ancestors(trace.roots)
+        computing = sum(node.op.form not in (Form.LEAF, Form.VIEW) for node in order)
         largest = max(order, key=lambda node: node.size)
         indices = sum(sent.sparse.items for sent in signature.inputs if sent.sparse is not None)
         indices += sum(spec.items for spec in trace.specs.values() if spec.layout != "dense")
@@ -59,6 +67,7 @@ class Workload:
             sum(node.op.multiply_adds(node) for node in order),
             sum(node.op.multiply_adds(node) for node in on_host),
             sum(node.nbytes for node in copied),
+            is_call and isinstance(signature.target, Program) and computing > _FEW_NODES,
         )
 
     def repays_gpu(self, threads: int) -> bool:
@@ -70,15 +79,14 @@ class Workload:
 
     @property
     def repays_compiling(self) -> bool:
+        if self.is_model and self.nodes <= _MOST_NODES:
+            return True
         return self.largest >= max(_LARGE, _ELEMENTS_PER_NODE * self.nodes)
 
     @property
     def is_trivial(self) -> bool:
-        """Whether NumPy finishes it sooner than another thread could be woken for it.
-
-        `auto` gives such work to the CPU's reference engine.
-        """
-        return self.operations("reference") <= _TRIVIAL_ELEMENTS and not self.repays_compiling
+        """Whether NumPy finishes it sooner than another thread could be woken for it."""
+        return self.operations("reference") <= _TRIVIAL_ELEMENTS
 
     def operations(self, engine: str) -> int:
         return self.elements + self.multiply_adds + _OVERHEAD_PER_NODE[engine] * self.nodes

@@ -75,7 +75,7 @@ class Pipeline:
         call = _call(definition, mode, request, inputs, destinations)
 
         task: Job | Check | None = None if expect else self.runtime.prepare_quick(call)
-        is_brief = task is not None
+        is_brief = isinstance(task, Job) and task.is_brief
         if task is None:
             task = yield from ticket.plan(partial(self._prepare, call, request, expect))
         job = task if isinstance(task, Job) else task.job

@@ -5,7 +5,6 @@ import gc
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -24,12 +23,9 @@ from gradwire.server.admission.waiting import WaitingRoom
 from gradwire.server.middleware.access import AccessRules
 from gradwire.server.settings import Settings, SettingsError
 from gradwire.wire import Limits
-from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.cpu.runtime.workers import usable_cores
-from gradwire_ops.catalog.registry import find_op
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.forking import delaying_forks
-from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dense import MAX_RANK
 
@@ -72,7 +68,7 @@ class State:
         self.lanes = Lanes(settings.threads or usable_cores(), room)
         self.draining = False
         self._closed = False
-        self._warm_up()
+        self.runtime.warm_up()
         self._tidied_in = ""
         self.start_housekeeping()
 
@@ -101,12 +97,6 @@ class State:
     def close(self) -> None:
         """End the housekeeping. The other threads end once nothing refers to their pools."""
         self._closed = True
-
-    def _warm_up(self) -> None:
-        """Load the compiler now, or the first large request would pay its time and memory."""
-        call = Call(find_op("negative"), "forward", {"x": 1.0}, device="cpu", engine="fused")
-        with suppress(RefusalError):  # Requests that need what is missing will be told so.
-            self.runtime.prepare(call).run(RunContext())
 
     def _keep_tidy(self) -> None:
         lingered = False

@@ -6,11 +6,20 @@ from functools import partial
 from math import prod
 from typing import Any
 
+from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
-from gradwire_ops.backends.cpu.routines import blas, concat, cumsum, indices, lapack, segments
+from gradwire_ops.backends.cpu.routines import (
+    blas,
+    concat,
+    cumsum,
+    indices,
+    lapack,
+    segments,
+    tables,
+)
 from gradwire_ops.backends.cpu.routines.fortran import load_libraries
 from gradwire_ops.backends.cpu.routines.occupied_keys import mark
-from gradwire_ops.backends.cpu.runtime.calls import NativeCall
+from gradwire_ops.backends.cpu.runtime.calls import NativeCall, Source
 from gradwire_ops.backends.cpu.runtime.executable import CpuExecutable, HostCall
 from gradwire_ops.backends.cpu.runtime.interpreter import interpreter
 from gradwire_ops.backends.cpu.runtime.launch import launch_calls
@@ -36,7 +45,7 @@ from gradwire_ops.primitives.joining import CONCAT
 from gradwire_ops.primitives.matmul import MATMUL
 from gradwire_ops.primitives.patterns import OCCUPIED, occupied_with
 from gradwire_ops.primitives.reductions import CUMSUM
-from gradwire_ops.tensor.dtypes import FLOAT32, FLOAT64
+from gradwire_ops.tensor.dtypes import FLOAT32, FLOAT64, INT64
 from gradwire_ops.transforms.lower import lower
 
 _ABILITIES = Abilities(scatters=True, reorders=True)
@@ -50,6 +59,14 @@ _ROUTINES: dict[Primitive, Callable[[LibraryCall, Workers], list[NativeCall] | N
     MATMUL: blas.multiply,
     **dict.fromkeys([lapack.GETRF, lapack.GETRS, lapack.POTRF, lapack.TRTRS], lapack.call_lapack),
 }
+# Nearly every model needs these.
+_COMMON: list[Source] = [
+    tables.Fill(),
+    *(tables.Combine(Total(how, FLOAT64, FLOAT64)) for how in ("sum", "max")),
+    blas.Product(with_vector=False),
+    blas.Product(with_vector=True),
+    indices.IndexCheck(INT64),
+]
 
 
 class CpuEngine:
@@ -63,6 +80,7 @@ class CpuEngine:
         """Loads what the first request would otherwise wait for."""
         load_libraries()
         interpreter()
+        self.compiler.compiled(_COMMON)
 
     def load(self, roots: Sequence[Node]) -> CpuExecutable:
         plan = fuse(lower(roots, partial(_rewrite, lapack.Factoriser())), _ABILITIES)

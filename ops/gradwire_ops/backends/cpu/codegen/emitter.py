@@ -76,7 +76,10 @@ def counting(element: str, numbers: Sequence[int]) -> Value:
 
 
 class Emitter:
-    """Repeats no pure instruction whose result is still in scope."""
+    """Repeats no pure instruction whose result is still in scope.
+
+    A function may narrow its vectors by setting `lanes` first.
+    """
 
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
@@ -89,15 +92,19 @@ class Emitter:
         self._known: dict[str, Value] = {}
         self._count = 0
 
+    @property
+    def length(self) -> int:
+        """In lines, of the functions that have been ended."""
+        return len(self._functions)
+
     def module(self) -> str:
-        """What was written last is the function `run`."""
-        self.end_function("run")
         return "\n".join([*self._declarations, *self._functions])
 
     def end_function(self, name: str) -> None:
         head = f"define i64 @{name}({ARGS}, {CHUNK}, {THREAD}) nounwind {{"
         self._functions += [head, "entry:", *self._stack, *self._lines, "ret i64 0", "}"]
         self._stack, self._lines, self._block, self._known = [], [], "entry", {}
+        self.lanes = self.target.lanes
 
     def effect(self, text: str) -> None:
         self._lines.append(text)
@@ -213,12 +220,18 @@ class Emitter:
     def set_field(self, fields: Value, position: Value | int, value: Value) -> None:
         self.effect(f"store {value}, {self.place(fields, position)}")
 
-    def either(self, condition: Value, effect: str, otherwise: str) -> None:
-        yes, no, after = (self._fresh(name) for name in ("yes", "no", "after"))
-        self.effect(f"br {condition}, label %{yes}, label %{no}")
-        self._lines += [f"{yes}:", effect, f"br label %{after}"]
-        self._lines += [f"{no}:", otherwise, f"br label %{after}"]
+    def either(self, condition: Value, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        """Each writes the code of one branch."""
+        first, second, after = (self._fresh(name) for name in ("yes", "no", "after"))
+        self.effect(f"br {condition}, label %{first}, label %{second}")
+        outside = self._known
+        for block, write in (first, yes), (second, no):
+            self._enter(block)
+            self._known = dict(outside)
+            write()
+            self.effect(f"br label %{after}")
         self._enter(after)
+        self._known = outside
 
     def leave_if(self, condition: Value, result: Value | None = None) -> None:
         leave, stay = self._fresh("leave"), self._fresh("stay")

@@ -54,7 +54,7 @@ def transcendental(e: Emitter, name: str, *args: Value) -> Value:
 
 
 def _register_lanes(e: Emitter, x: Value) -> int:
-    return e.lanes if x.element == "float" else e.lanes // 2
+    return e.target.lanes // (1 if x.element == "float" else 2)
 
 
 def _in_registers(e: Emitter, function: Callable[..., Value], *args: Value) -> Value:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradwire_ops.forking import hold_while_forking
 
@@ -26,6 +26,11 @@ class CpuTarget:
     converts_float16: bool
     converts_bfloat16: bool
     is_x86: bool
+
+    @property
+    def masks_cheaply(self) -> bool:
+        """Whether a masked load or store is as fast as a whole one, as with AVX-512."""
+        return self.vector_isa == "e"
 
 
 @cache
@@ -94,8 +99,16 @@ def _code_generator(target: CpuTarget) -> Any:
     return _machine(target.cpu, target.features)
 
 
+class Function(NamedTuple):
+    """It keeps its module loaded."""
+
+    module: "Compiled"
+    address: int
+    call: Callable[[int | bytes, int | bytes, int], int]
+
+
 class Compiled:
-    """A module, and its function `run`. Calling a function releases the GIL.
+    """A module of machine code. Calling one of its functions releases the GIL.
 
     The IR is already vectorised, so no optimisation pass runs. Each module is compiled in a
     context of its own and loaded by an engine of its own: only then does llvmlite free it all.
@@ -109,9 +122,8 @@ class Compiled:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("run")
-        self.call = self.function("run")
         self.nbytes = _ENGINE_BYTES + 8 * len(code)
 
-    def function(self, name: str) -> Callable[[int | bytes, int | bytes, int], int]:
-        return _SIGNATURE(self._engine.get_function_address(name))
+    def function(self, name: str) -> Function:
+        address = self._engine.get_function_address(name)
+        return Function(self, address, _SIGNATURE(address))

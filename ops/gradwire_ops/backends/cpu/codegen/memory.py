@@ -37,6 +37,8 @@ def lane_numbers(e: Emitter, element: str = "i64") -> Value:
 
 def first_lanes(e: Emitter, count: Value) -> Value:
     """The mask of the first `count` lanes, for any `count` from 0 up."""
+    if e.target.masks_cheaply and e.lanes < e.target.lanes:
+        return e.binary("icmp slt", lane_numbers(e), e.splat(count))
     bounded = e.convert("trunc", e.intrinsic("smin", count, constant(e.lanes, "i64")), "i32")
     return e.binary("icmp slt", lane_numbers(e, "i32"), e.splat(bounded))
 
@@ -63,11 +65,10 @@ def store(e: Emitter, pointer: Value, value: Value, mask: Value | None = None) -
     e.call(name, None, value, pointer, _ANY_ALIGNMENT, _lane_mask(e, mask))
 
 
-def store_past_cache(e: Emitter, wanted: Value, pointer: Value, value: Value) -> None:
-    """If `wanted`, without first reading the memory that it overwrites; it must then be aligned."""
+def store_past_cache(e: Emitter, pointer: Value, value: Value) -> None:
+    """Without first reading the memory that it overwrites, which must be aligned."""
     alignment = min(_SIZES[value.element] * value.lanes, ALIGNMENT)
-    past_cache = f"store {value}, {pointer}, align {alignment}"
-    e.either(wanted, f"{past_cache}, !nontemporal !{{i32 1}}", f"store {value}, {pointer}, align 1")
+    e.effect(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
 
 
 def offsets_along(e: Emitter, inner: Stride, stride: Value, column: Value) -> Value:

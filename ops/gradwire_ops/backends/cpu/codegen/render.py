@@ -13,7 +13,6 @@ from gradwire_ops.backends.cpu.codegen.addressing import Cursor
 from gradwire_ops.backends.cpu.codegen.arguments import STOP_FLAG, axis_at, leave_if_stopped
 from gradwire_ops.backends.cpu.codegen.emitter import CHUNK, Emitter, Value, constant, constant_like
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import (
     first_lanes,
     load,
@@ -24,7 +23,7 @@ from gradwire_ops.backends.cpu.codegen.memory import (
 )
 from gradwire_ops.plan.chunks import Route
 from gradwire_ops.plan.kernel import Instruction, Kernel, Sink, Stride
-from gradwire_ops.tensor.dtypes import BOOL
+from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, FLOATS
 
 _POSITIONS = ("position", "inside")
 _ACCESSES = (*_POSITIONS, "load", "load_row")
@@ -33,8 +32,11 @@ _ACCESSES = (*_POSITIONS, "load", "load_row")
 class KernelSource(NamedTuple):
     kernel: Kernel
 
-    def render(self, target: CpuTarget) -> str:
-        return _Renderer(self.kernel, Emitter(target)).module()
+    def write(self, e: Emitter) -> None:
+        floats = {one.dtype for one in self.kernel.code if one.dtype in FLOATS}
+        if floats == {FLOAT64}:  # One register for a value is half as much to compile.
+            e.lanes //= 2
+        _Renderer(self.kernel, e).write()
 
 
 class _Reduction(NamedTuple):
@@ -81,8 +83,13 @@ class _Renderer:
             self.guarded.setdefault(guard, []).append(one)
         self.values: dict[int, Value] = {}
 
-    def module(self) -> str:
+    def write(self) -> None:
         e = self.e
+        if self._is_scalar():
+            self._run_code(None, None)
+            for sink in self.stores:
+                store(e, self.cursors[sink.slot].row, to_memory(e, self.values[sink.value]))
+            return
         axes = [[e.argument(axis_at(d) + at) for at in range(3)] for d in range(self.kernel.rank)]
         e.argument(STOP_FLAG, "ptr")
         with ExitStack() as outer_loops:
@@ -98,7 +105,12 @@ class _Renderer:
                     cursor.move(e, e.binary("mul", index, cursor.strides[axis]))
                 leave_if_stopped(e)
             self._row(*bounds[-1])
-        return e.module()
+
+    def _is_scalar(self) -> bool:
+        """A store that does not move has only one element."""
+        kernel = self.kernel
+        still = all(slot.inner is Stride.ZERO for slot in kernel.slots)
+        return still and kernel.rank == 1 and len(self.stores) == len(kernel.sinks)
 
     def _row(self, start: Value, stop: Value) -> None:
         e = self.e
@@ -108,7 +120,9 @@ class _Renderer:
                 if varies and not self.varies[arg]:
                     e.splat(self.values[arg])  # Once for the row; the loops find it made.
         totals = [one.total.start(e) for one in self.running]
-        if not self.borders:
+        if not self.borders and e.target.masks_cheaply:
+            totals = self._edge(start, stop, totals)
+        elif not self.borders:
             edge = _whole_vectors(e, start, stop)
             totals = self._edge(edge, stop, self._middle(start, edge, totals))
         else:
@@ -145,16 +159,18 @@ class _Renderer:
 
     def _edge(self, start: Value, stop: Value, totals: Sequence[Value]) -> list[Value]:
         with self.e.loop(start, stop, self.e.lanes, totals) as loop:
-            mask = first_lanes(self.e, self.e.binary("sub", stop, loop.index))
-            loop.carried = self._vector(loop.index, mask, loop.carried)
+            left = self.e.binary("sub", stop, loop.index)
+            loop.carried = self._vector(loop.index, left, loop.carried)
         return loop.carried
 
-    def _vector(self, column: Value, mask: Value | None, totals: Sequence[Value]) -> list[Value]:
+    def _vector(self, column: Value, left: Value | None, totals: Sequence[Value]) -> list[Value]:
+        """`left` counts the elements from `column` on, unless they are known to fill it."""
         e = self.e
+        mask = None if left is None else first_lanes(e, left)
         self._run_code(column, mask)
         for sink in self.stores:
             value, cursor = e.splat(self.values[sink.value]), self.cursors[sink.slot]
-            self._store(cursor, cursor.at(e, column), to_memory(e, value), mask)
+            self._store(cursor, cursor.at(e, column), to_memory(e, value), left)
         for sink, _, total in self.in_memory:
             value, cursor = (
                 total.widened(e, e.splat(self.values[sink.value])),
@@ -183,7 +199,7 @@ class _Renderer:
                 yield one.total.combined(e, totals[one], value)
 
         for guard, sinks in self.guarded.items():
-            if guard is None or mask is not None:
+            if guard is None:
                 after = list(updated(sinks))
             else:
                 before, selects = [totals[sink] for sink in sinks], e.any_lane(self.values[guard])
@@ -191,11 +207,16 @@ class _Renderer:
             totals.update(zip(sinks, after, strict=True))
         return list(totals.values())
 
-    def _store(self, cursor: Cursor, place: Value, value: Value, mask: Value | None) -> None:
-        if mask is None and cursor.inner is Stride.ONE and self.e.target.is_x86:
-            store_past_cache(self.e, self.e.binary("icmp ne", cursor.extra, 0), place, value)
-        else:
-            store(self.e, place, value, mask)
+    def _store(self, cursor: Cursor, place: Value, value: Value, left: Value | None) -> None:
+        e = self.e
+        as_usual = partial(store, e, place, value, None if left is None else first_lanes(e, left))
+        if cursor.inner is not Stride.ONE or not e.target.is_x86:
+            as_usual()
+            return
+        wanted = e.binary("icmp ne", cursor.extra, 0)
+        if left is not None:
+            wanted = e.binary("and", wanted, e.binary("icmp sge", left, e.lanes))
+        e.either(wanted, partial(store_past_cache, e, place, value), as_usual)
 
     def _add_to_table(self, total: Total, place: Value, value: Value, mask: Value | None) -> None:
         so_far = load(self.e, place, value.element, value.lanes, mask)

@@ -8,7 +8,6 @@ import numpy as np
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.arguments import HEADER, leave_if_stopped
 from gradwire_ops.backends.cpu.codegen.emitter import ARGS, CHUNK, Emitter, Value, integer
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.routines.fortran import LARGEST_COUNT, routine_address
 from gradwire_ops.backends.cpu.routines.tables import Table
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
@@ -48,8 +47,8 @@ class Product(NamedTuple):
 
     with_vector: bool
 
-    def render(self, target: CpuTarget) -> str:
-        e, width = Emitter(target), len(_Axis._fields)
+    def write(self, e: Emitter) -> None:
+        width = len(_Axis._fields)
         m, n, k, batch, batch_axes = (e.place(ARGS, _AXES + at * width) for at in range(5))
         results, rank = e.argument(_RESULTS), e.argument(_BATCH_RANK)
         share, rest = e.binary("urem", CHUNK, results), e.binary("udiv", CHUNK, results)
@@ -73,7 +72,6 @@ class Product(NamedTuple):
                 kept = e.select(is_first, e.place(ARGS, _ZERO), e.place(ARGS, _ONE))
                 matrices = _moved(e, loop.carried[1:], k, first)
                 self._multiply(e, [*sizes, e.binary("sub", stop, first)], matrices, kept)
-        return e.module()
 
     def _multiply(self, e: Emitter, sizes: list[Value], matrices: list[Value], kept: Value) -> None:
         (a, b, c), one = matrices, e.place(ARGS, _ONE)

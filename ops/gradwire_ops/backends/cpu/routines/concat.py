@@ -4,7 +4,6 @@ from math import prod
 from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_item, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers
@@ -15,14 +14,12 @@ _ROW_COST = 64
 
 
 class CopyRows(NamedTuple):
-    def render(self, target: CpuTarget) -> str:
-        e = Emitter(target)
+    def write(self, e: Emitter) -> None:
         piece, row_bytes = e.argument(_PIECE, "ptr"), e.argument(_ROW_BYTES)
         output, pitch = e.argument(_OUTPUT, "ptr"), e.argument(_PITCH)
         with each_item(e) as row:
             source = e.advance(piece, "i8", e.binary("mul", row, row_bytes))
             e.copy(e.advance(output, "i8", e.binary("mul", row, pitch)), source, row_bytes)
-        return e.module()
 
 
 def concatenate(call: LibraryCall, workers: Workers) -> list[NativeCall]:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant
 from gradwire_ops.backends.cpu.codegen.instructions import compute
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import first_lanes, load, memory_type, store
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_item, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
@@ -24,8 +23,8 @@ class CumsumRoutine(NamedTuple):
     dtype: DType
     strip: int
 
-    def render(self, target: CpuTarget) -> str:
-        e, element, zero = Emitter(target), memory_type(self.dtype), constant(0, "i64")
+    def write(self, e: Emitter) -> None:
+        element, zero = memory_type(self.dtype), constant(0, "i64")
         length, width = e.argument(_LENGTH), e.argument(_WIDTH)
         source, output = e.argument(_INPUT, "ptr"), e.argument(_OUTPUT, "ptr")
         across = e.binary("udiv", e.binary("add", width, self.strip - 1), self.strip)
@@ -50,7 +49,6 @@ class CumsumRoutine(NamedTuple):
                 start = e.binary("mul", row.index, width)
                 places = [e.binary("add", start, at) for at in lefts]
                 row.carried = list(map(step, places, masks, row.carried))
-        return e.module()
 
 
 def running_sums(call: LibraryCall, workers: Workers) -> list[NativeCall] | None:

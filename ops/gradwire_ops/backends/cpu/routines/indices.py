@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, integer
 from gradwire_ops.backends.cpu.codegen.instructions import compute
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, store
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_vector, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
@@ -21,8 +20,8 @@ _COST = 8
 class IndexCheck(NamedTuple):
     dtype: DType
 
-    def render(self, target: CpuTarget) -> str:
-        e, element = Emitter(target), memory_type(self.dtype)
+    def write(self, e: Emitter) -> None:
+        element = memory_type(self.dtype)
         indices, output = e.argument(_INDICES, "ptr"), e.argument(_OUTPUT, "ptr")
         extent = e.splat(e.argument(_EXTENT))
         with each_vector(e) as (first, mask):
@@ -32,7 +31,6 @@ class IndexCheck(NamedTuple):
                 ids = e.select(e.binary("icmp slt", ids, 0), e.binary("add", ids, extent), ids)
             e.leave_if(e.any_lane(e.binary("icmp uge", ids, extent)), integer(1))
             store(e, e.place(output, first), ids, mask)
-        return e.module()
 
 
 def check_indices(call: LibraryCall, workers: Workers) -> list[NativeCall]:

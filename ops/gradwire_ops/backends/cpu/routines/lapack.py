@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, integer
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.routines.fortran import LARGEST_COUNT, routine_address
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_item, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
@@ -83,8 +82,7 @@ def _by_columns(x: Node) -> Node:
 class EachMatrix(NamedTuple):
     routine: str
 
-    def render(self, target: CpuTarget) -> str:
-        e = Emitter(target)
+    def write(self, e: Emitter) -> None:
         n, sides, form = (e.by_reference(e.argument(at)) for at in (_ORDER, _SIDES, _FORM))
         lower, plain, status = (e.by_reference(integer(x)) for x in (ord("L"), ord("N"), 0))
         with each_item(e) as item:
@@ -106,7 +104,6 @@ class EachMatrix(NamedTuple):
             e.invoke(e.argument(_ROUTINE, "ptr"), *arguments[self.routine], status)
             refused = e.binary("icmp ne", e.field(status, 0, "i32"), 0)
             e.leave_if(refused, e.binary("add", item, 1))
-        return e.module()
 
 
 def call_lapack(call: LibraryCall, workers: Workers) -> list[NativeCall]:

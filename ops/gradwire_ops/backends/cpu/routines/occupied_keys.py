@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, constant
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, store
 from gradwire_ops.backends.cpu.runtime.linker import Compiler
 from gradwire_ops.backends.cpu.runtime.workers import Workers
@@ -22,13 +21,12 @@ _KEYS_PER_CELL = 2
 class KeyFinder(NamedTuple):
     key_dtype: DType
 
-    def render(self, target: CpuTarget) -> str:
-        e, element = Emitter(target), memory_type(self.key_dtype)
+    def write(self, e: Emitter) -> None:
+        element = memory_type(self.key_dtype)
         seen, keys = e.argument(_SEEN, "ptr"), e.argument(_KEYS, "ptr")
         with e.loop(constant(0, "i64"), e.argument(_COUNT), 1) as loop:
             key = load(e, e.advance(keys, element, loop.index), element, 0, None)
             store(e, e.advance(seen, "i8", key), constant(1, "i8"))
-        return e.module()
 
 
 def mark(compiler: Compiler, workers: Workers, seen: Array, keys: Array) -> None:
@@ -36,7 +34,7 @@ def mark(compiler: Compiler, workers: Workers, seen: Array, keys: Array) -> None
 
     Each thread marks a table of its own, or they would fight over the same cache lines.
     """
-    routine = compiler.compiled(KeyFinder(keys.dtype))
+    (routine,) = compiler.compiled([KeyFinder(keys.dtype)])
     parts = max(1, min(workers.count, len(keys) // max(_LEAST_KEYS, _KEYS_PER_CELL * len(seen))))
     tables = [seen, *(np.zeros_like(seen) for _ in range(parts - 1))]
 

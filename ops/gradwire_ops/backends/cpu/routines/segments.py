@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, integer
 from gradwire_ops.backends.cpu.codegen.instructions import compute
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import first_lanes, load, memory_type, store
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, ITEMS, each_item, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
@@ -27,8 +26,7 @@ class SegmentRoutine(NamedTuple):
     offset_dtype: DType
     dtype: DType
 
-    def render(self, target: CpuTarget) -> str:
-        e = Emitter(target)
+    def write(self, e: Emitter) -> None:
         element = memory_type(self.dtype)
         output, values = e.argument(_OUTPUT, "ptr"), e.argument(_VALUES, "ptr")
         with self._each_run(e) as (run, start, stop):
@@ -45,7 +43,6 @@ class SegmentRoutine(NamedTuple):
                 total = e.across_lanes(loop.carried[0], lambda a, b: e.binary("fadd", a, b))
                 narrow = compute(e, "cast", [total], FLOAT64, self.dtype)
                 store(e, e.advance(output, element, run), narrow)
-        return e.module()
 
     @contextmanager
     def _each_run(self, e: Emitter) -> Iterator[tuple[Value, Value, Value]]:

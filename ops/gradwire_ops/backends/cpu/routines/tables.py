@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, integer
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, offsets_along, store
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_vector, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Scratch
@@ -20,12 +19,10 @@ _CELL_COST = 4
 
 
 class Fill(NamedTuple):
-    def render(self, target: CpuTarget) -> str:
-        e = Emitter(target)
+    def write(self, e: Emitter) -> None:
         table, pattern = e.argument(_TABLE, "ptr"), e.splat(e.argument(_PATTERN))
         with each_vector(e) as (word, mask):
             store(e, e.place(table, word), pattern, mask)
-        return e.module()
 
 
 class Combine(NamedTuple):
@@ -34,8 +31,8 @@ class Combine(NamedTuple):
     total: Total
     is_half: bool = False
 
-    def render(self, target: CpuTarget) -> str:
-        e, total = Emitter(target), self.total
+    def write(self, e: Emitter) -> None:
+        total = self.total
         table, output = e.argument(_TABLE, "ptr"), e.argument(_OUTPUT, "ptr")
         parts, stride, element = (
             e.argument(_PARTS),
@@ -51,7 +48,6 @@ class Combine(NamedTuple):
             result = total.narrowed(e, loop.carried[0])
             at = offsets_along(e, Stride.OTHER, integer(2), cell) if self.is_half else cell
             store(e, e.advance(output, result.element, at), result, mask)
-        return e.module()
 
 
 class Table:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.strided import View
@@ -14,7 +14,7 @@ from gradwire_ops.tensor.dense import Array
 class Source(Hashable, Protocol):
     """What a function is generated from. It holds no sizes."""
 
-    def render(self, target: CpuTarget) -> str: ...
+    def write(self, e: Emitter) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,7 +84,7 @@ class CpuExecutable:
                 self._call_numpy(stage, regions)
             else:
                 pool = self._workers.helpers.address if stage.tape.is_shared else 0
-                refused = interpreter().call(next(tapes), self._pack(*map(id, regions)), pool)
+                refused = interpreter().run.call(next(tapes), self._pack(*map(id, regions)), pool)
                 if refused:
                     raise self._refusal(stage, refused - 1, regions)
             context.stop.check()

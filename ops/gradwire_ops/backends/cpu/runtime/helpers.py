@@ -32,10 +32,10 @@ class _Rows:
 
     def serve(self, helper: int, prepare: Callable[[], None]) -> None:
         prepare()
-        interpreter().function("serve")(address_of(self.cells[helper + 1]), 0, 0)
+        interpreter().serve.call(address_of(self.cells[helper + 1]), 0, 0)
 
     def dismiss(self) -> None:
-        interpreter().function("dismiss")(address_of(self.cells), 0, 0)
+        interpreter().dismiss.call(address_of(self.cells), 0, 0)
 
 
 class Helpers:

@@ -9,6 +9,7 @@ then withdraws the offers that were not taken, so it never waits for a helper to
 
 import ctypes
 from functools import cache
+from typing import NamedTuple
 
 from gradwire_ops.backends.context import DATA_POINTER
 from gradwire_ops.backends.cpu.codegen.arguments import (
@@ -22,7 +23,7 @@ from gradwire_ops.backends.cpu.codegen.arguments import (
     leave_if_stopped,
 )
 from gradwire_ops.backends.cpu.codegen.emitter import ARGS, CHUNK, THREAD, Emitter, Value, integer
-from gradwire_ops.backends.cpu.codegen.jit import Compiled, host_target
+from gradwire_ops.backends.cpu.codegen.jit import Compiled, Function, host_target
 
 FRAME_REGION, FRAME_OFFSET, STEPS, FIELDS, PAIRS, TAPE_HEADER = range(6)
 # The pool is rows of a cache line each: one of its own, and one for each helper.
@@ -37,19 +38,25 @@ _SPINS = 2048
 _NAP_MICROSECONDS = 50
 
 
-@cache
-def interpreter() -> Compiled:
+class Interpreter(NamedTuple):
     """`run(tape, regions, pool)` gives 0, or 1 more than the number of the step that refused.
 
     `regions` holds the `id` of an array for each. Helpers call `serve(row)` until `dismiss(pool)`.
     """
+
+    run: Function
+    serve: Function
+    dismiss: Function
+
+
+@cache
+def interpreter() -> Interpreter:
     target = host_target()
     e = Emitter(target)
-    for write in (_drain, _wake, _offer, _wait_for_helper, _wait_for_job, _serve, _dismiss):
+    for write in (_drain, _wake, _offer, _wait_for_helper, _wait_for_job, _serve, _dismiss, _run):
         write(e)
         e.end_function(write.__name__.lstrip("_"))
-    _run(e)
-    return Compiled(e.module(), target)
+    return Interpreter(*map(Compiled(e.module(), target).function, Interpreter._fields))
 
 
 def _run(e: Emitter) -> None:

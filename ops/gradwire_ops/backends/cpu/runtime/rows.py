@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.arguments import FUNCTION, HEADER, SIZE, START, slot_at
 from gradwire_ops.backends.cpu.codegen.emitter import ARGS, CHUNK, THREAD, Emitter, integer
-from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Scratch
 from gradwire_ops.backends.cpu.runtime.launch import kernel_calls
 from gradwire_ops.graph.node import Node
@@ -24,8 +23,7 @@ _HOMES, _HOME_BYTES, _KERNELS, _FIELDS, _PAIRS, _FIRST_KERNEL = range(HEADER, HE
 
 
 class BlockOfRows(NamedTuple):
-    def render(self, target: CpuTarget) -> str:
-        e = Emitter(target)
+    def write(self, e: Emitter) -> None:
         distance, count = e.binary("mul", THREAD, e.argument(_HOME_BYTES)), e.argument(_FIELDS)
         home, shared = (
             e.advance(e.argument(_HOMES, "ptr"), "i8", distance),
@@ -42,7 +40,6 @@ class BlockOfRows(NamedTuple):
             (kernel,) = loop.carried
             e.run(e.field(kernel, FUNCTION, "ptr"), kernel, CHUNK)
             loop.carried = [e.place(kernel, e.field(kernel, SIZE))]
-        return e.module()
 
 
 def rows_calls(step: Rows, needed: Collection[Node], threads: int) -> list[NativeCall]:

@@ -1,6 +1,6 @@
 """Native calls, written out as the interpreter reads them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -33,11 +33,12 @@ class Tape:
     def sources(self) -> Iterator[Source]:
         return (source for _, source in self._functions)
 
-    def linked(self, places: Places, function: Callable[[Source], int]) -> bytes:
+    def linked(self, places: Places, functions: Iterator[int]) -> bytes:
+        """It takes an address from `functions` for each of its `sources`."""
         fields = self._fields.copy()
         pairs: list[int] = []
-        for position, source in self._functions:
-            fields[position] = function(source)
+        for position, _ in self._functions:
+            fields[position] = next(functions)
         for position, buffer in self._addresses:
             region, offset = places[buffer]
             fields[position] += offset
