@@ -1,4 +1,4 @@
-"""`gradwire run`, `eval`, `ops` and `info`, through the console script's own entry point."""
+"""The commands that compute, explain and list, through the console script's own entry point."""
 
 import io
 import json
@@ -180,3 +180,47 @@ def test_a_large_transfer_shows_progress_only_on_a_terminal(gradwire, server, mo
     shown = gradwire(line).err
     assert "upload" in shown
     assert "download" in shown
+
+
+MODEL = "# A comment\r\nz = x @ w\r\nsum(softplus(z) - y * z)  # \x1b[2J\r\n"
+SHAPES = ['x={"dtype":"float64","shape":[100000,2]}', 'y={"dtype":"float64","shape":[100000]}']
+
+
+def test_explain_shows_each_step_with_its_source_lines(gradwire, tmp_path):
+    (tmp_path / "model.gw").write_text(MODEL, "utf-8-sig", newline="")
+    ran = gradwire("explain model.gw grad w=[0.5,2.5] --outputs grad_w", *SHAPES)
+    assert (ran.status, ran.err) == (0, "")
+    lines = ran.out.splitlines()
+    assert lines[:3] == [
+        "library call: matmul",
+        "    x, w -> %1 float64[100000, 1]",
+        "    line 2: z = x @ w",
+    ]
+    assert lines[3].startswith("kernel over [100000]: ")
+    assert "    line 3: sum(softplus(z) - y * z)  # \\x1b[2J" in lines
+    # Two vectors of 100,000 float64.
+    assert lines[-1].startswith("cpu, fused engine: 1 kernel, 2 library calls, peak memory 1.53")
+
+
+def test_explain_gives_json_and_follows_the_engine(gradwire):
+    plan = json.loads(gradwire("explain sin(x)*x x=x.npy --json").out)
+    assert plan["engine"] == "reference"
+    assert [step["computes"] for step in plan["steps"]] == [["sin"], ["multiply"]]
+    (step,) = json.loads(gradwire("explain sin(x)*x x=x.npy --json --engine fused").out)["steps"]
+    assert (step["kind"], step["reads"], step["writes"]) == ("kernel", ["x"], {"out": "float32[3]"})
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "cause"),
+    [
+        ("explain sin(x) x=ref:w", 2, "takes no ref:"),
+        ("explain sni(x) x=1", 3, "did you mean 'sin'"),
+        ("explain sin(x) gard x=1", 3, "did you mean 'grad'"),
+        ("explain x+y x=1", 3, "'y'"),
+        ("explain missing.gw x=1", 2, "cannot read missing.gw"),
+    ],
+)
+def test_explain_names_what_is_wrong(gradwire, line, status, cause):
+    ran = gradwire(line)
+    assert (ran.status, ran.out) == (status, "")
+    assert cause in ran.err

@@ -27,6 +27,11 @@ def prepare(target, mode, inputs, runtime=RUNTIME, **fields):
     return runtime.prepare(Call(found, mode, tensors, **{"device": "cpu", **fields}))
 
 
+def explain(program, mode, inputs, runtime=RUNTIME, **fields):
+    fields = {"device": "cpu", "engine": "fused", **fields}
+    return runtime.explain(Call(parse_program(program), mode, inputs, **fields))
+
+
 def run(target, mode, inputs, **fields):
     job = prepare(target, mode, inputs, **fields)
     outputs = job.run(RunContext())

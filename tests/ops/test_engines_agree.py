@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gradwire_ops.backends.cpu import engine as cpu_engine
 from gradwire_ops.backends.cpu.codegen.jit import host_target
+from gradwire_ops.backends.cpu.runtime import linker
 from gradwire_ops.catalog.declaring.sampling import draw_inputs
 from gradwire_ops.catalog.registry import OPS
 from gradwire_ops.errors import UnsupportedDtypeError
@@ -80,7 +80,7 @@ def plain_runtime(monkeypatch):
     plain = replace(
         host_target(), lanes=8, vector_isa=None, converts_float16=False, converts_bfloat16=False
     )
-    monkeypatch.setattr(cpu_engine, "host_target", lambda: plain)
+    monkeypatch.setattr(linker, "host_target", lambda: plain)
     return Runtime()
 
 

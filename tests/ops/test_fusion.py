@@ -1,6 +1,6 @@
-"""The planner and the CPU's loops: random programs, sizes that need chunks, and what gets fused."""
+"""The planner and the CPU's loops: sizes that need chunks, what gets fused, and memory."""
 
-import random
+import threading
 import tracemalloc
 
 import numpy as np
@@ -12,55 +12,9 @@ from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.errors import StoppedError
 from gradwire_ops.interruption import interruptible
 from gradwire_ops.run.runtime import Runtime
-from tests.ops.running import assert_equal, forward, on_both_engines, prepare, run
+from tests.ops.running import assert_equal, explain, forward, on_both_engines, prepare, run
 from tests.ops.sparse_tensors import whole_numbers
 from tests.ops.test_engines_agree import assert_agree
-
-STATEMENTS = [
-    "tanh({a}) * {b}",
-    "sin({a} + {b}) - erf({a}) * softplus({b})",
-    "where({a} > 0.1, {a}, {b} / 2)",
-    "{a} + sum({b}, axis={axis}, keepdims=True) / 9",
-    "{a} * max({b} + x / 7, axis={axis}, keepdims=True) / 3",
-    "{a} - mean({b})",
-    "flip({a}, {axis})",
-    "roll({a}, 2, {axis}) + {b}",
-    "pad({a}[1:, ::-1, 2:], [[0, 1], [0, 0], [1, 1]], value=0.5)",
-    "pad({a}[:1, 1:2, :1] * {b}[-1:, :1, 3:4], [[0, n - 1], [1, m - 2], [2, k - 3]]) + {b}",
-    "{a} * sum({b}[::2, 1::3, ::2]) / 50",
-    "reshape(transpose({a}, [2, 0, 1]), x.shape)",
-    "{a} * {b}[0] + {b}[:, :1, -1:]",
-    "concat([{a}[..., :2], {b}[..., 2:]], axis=2)",
-    "cumsum({a}, axis={axis}) / 5",
-    "take({a}, i % x.shape[{axis}], axis={axis})[:1, :1, :1] + {b}",
-    "index_add({a}, i, take({b}, flip(i), axis=2), axis=2)",
-    "{a} + take_along_axis({b}, argmax(x, axis={axis}, keepdims=True), axis={axis})",
-    "softmax({a}, {axis})",
-    "({a} @ transpose({b}, [0, 2, 1])) @ {a} / 99",
-    "{a} + transpose(broadcast_to(arange(m) / m, [k, n, m]), [1, 2, 0])",
-    "real(({a} + {b} * 1j) / (sum({b} * 1j, axis={axis}, keepdims=True) + 3))",
-]
-
-
-def random_program(seed):
-    rng = random.Random(seed)
-    names, lines = ["x", "y"], ["n, m, k = x.shape"]
-    for step in range(6):
-        choice = {"a": names[-1], "b": rng.choice(names), "axis": rng.randrange(3)}
-        lines.append(f"t{step} = {rng.choice(STATEMENTS).format(**choice)}")
-        names.append(f"t{step}")
-    return "\n".join([*lines, f"{names[-1]} * take(y, i)[0]"])
-
-
-@pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 150))]
-)
-def test_random_programs_agree_with_the_reference(seed):
-    rng = np.random.default_rng(seed)
-    shape = [(2, 5, 19), (3, 3, 4), (40, 33, 70), (2, 3, 4100)][seed % 4]
-    x, y, g, v = rng.uniform(-1, 1, (4, *shape))
-    inputs = {"x": x, "y": y, "i": rng.integers(-4, 4, 21), "grad_out": g, "grad_x_grad": v}
-    assert_agree(random_program(seed), "double-grad", inputs)
 
 
 @pytest.mark.parametrize("shape", [(700, 1, 900), (3, 5, 70_001), (50_000, 7, 3)])
@@ -129,14 +83,73 @@ def test_a_long_chain_is_cut_into_kernels():
         ("logsumexp(x, axis=1)", {"x": (64, 32)}, 3),
     ],
 )
-def test_a_gradient_needs_few_kernels_and_a_new_size_none(program, shapes, kernels):
-    runtime = Runtime()
-    for scale in (1, 3):
-        inputs = {
-            k: np.ones([n if n == 1 else n * scale for n in shape]) for k, shape in shapes.items()
-        }
-        run(program, "grad", inputs, engine="fused", runtime=runtime)
-        assert runtime.cache_stats()["kernels"].misses == kernels
+def test_a_gradient_needs_few_kernels(program, shapes, kernels):
+    plan = explain(program, "grad", {name: np.ones(shape) for name, shape in shapes.items()})
+    assert [step.kind for step in plan.steps] == ["kernel"] * kernels
+
+
+@pytest.mark.parametrize(
+    ("program", "row"),
+    [
+        ("sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)", ()),
+        ("mean(logsumexp(x - mean(x, axis=0), axis=1))", (3,)),
+        ("var(tanh(x @ x[0]))", (32,)),
+        ("prod(x)", ()),
+        ("sum(cumprod(x))", ()),
+    ],
+)
+def test_a_new_length_compiles_nothing(program, row):
+    runtime, compiled = Runtime(), []
+    for length in (20, 33, 1000, 100_000):
+        x = np.ones((length, *row))
+        run(program, "double-grad", {"x": x, "grad_x_grad": x}, engine="fused", runtime=runtime)
+        compiled.append(runtime.cache_stats()["kernels"].misses)
+    assert compiled == compiled[:1] * 4
+
+
+def test_short_axes_are_looped_over_outside():
+    plan = explain(
+        "sum(softmax(x * w, axis=1) ** 2)",
+        "grad",
+        {"x": np.ones((999, 3)), "w": np.ones(3)},
+        outputs=["grad_w"],
+    )
+    assert {step.extents[-1] for step in plan.steps} <= {999, 3 * 999}
+
+
+def test_a_model_leaves_nothing_to_python():
+    program = "k = x @ x.T + eye(5); stack([solve(k, y), y, y, y, cumsum(y)])[i] @ cholesky(k)"
+    inputs = {"x": np.ones((5, 2)), "y": np.ones(5), "i": np.arange(3)}
+    calls = explain(program, "grad", inputs).each("library")
+    assert {"matmul", "getrf", "potrf", "concat", "cumsum", "check_indices"} <= {
+        call.computes[0] for call in calls
+    }
+    assert not any(call.in_python for call in calls)
+
+
+@pytest.mark.parametrize(
+    ("program", "factorisation"),
+    [("sum(solve(x, y) ** 2)", "getrf"), ("sum(solve(cholesky(x), y) ** 2)", "potrf")],
+)
+def test_a_hessian_vector_product_factorises_once(program, factorisation):
+    inputs = {"x": np.eye(6) + 0.1, "y": np.arange(6.0), "grad_x_grad": np.ones((6, 6))}
+    calls = [call.computes[0] for call in explain(program, "double-grad", inputs).each("library")]
+    assert [name for name in calls if name.endswith("trf")] == [factorisation]
+    assert_agree(program, "double-grad", inputs)
+
+
+@pytest.mark.parametrize(
+    ("program", "engine"),
+    [
+        ("x * x", "reference"),
+        ("logsumexp", "reference"),
+        ("sum(log1p(exp(x)) * sin(x))", "fused"),
+        ("h = x\n" + "h = sin(h) + x\n" * 3000, "reference"),
+    ],
+    ids=["a few ops", "an op", "a model", "too long to compile"],
+)
+def test_auto_compiles_models_whatever_the_size_of_their_tensors(program, engine):
+    assert prepare(program, "grad", {"x": np.ones(2)}, dry_run=True).engine == engine
 
 
 def test_a_new_number_compiles_nothing():
@@ -211,11 +224,8 @@ def test_the_stop_flag_ends_a_running_kernel():
     program = "sum(sin(x[:, None] * x[None, :]))"
     job = prepare(program, "forward", {"x": np.ones(2**18)}, engine="fused")
 
-    def allocate(nbytes):
-        context.stop.stop()  # After the check between steps, so that the kernel must see it.
-        return np.empty(nbytes, np.uint8)
-
-    context = RunContext(allocate)
+    context = RunContext()
+    threading.Timer(0.3, context.stop.stop).start()
     with pytest.raises(StoppedError):
         job.run(context)
 

@@ -34,7 +34,7 @@ def test_all_that_is_missing_is_named():
 
 def test_cupy_is_not_imported_without_a_driver():
     script = (
-        "import sys; from gradwire_ops.backends.cuda import discovery\n"
+        "import sys; from gradwire_ops.backends.cuda.device import discovery\n"
         "from gradwire_ops.run.runtime import Runtime\n"
         "discovery._DRIVER_LIBRARY = 'libabsent.so.1'\n"
         "assert Runtime().gpu_absence and 'cupy' not in sys.modules"

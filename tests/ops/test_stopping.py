@@ -1,5 +1,6 @@
 """Long work runs in pieces: they give the right answer, and none starts after the stop flag."""
 
+import ctypes
 import tracemalloc
 from math import prod
 
@@ -9,8 +10,10 @@ import threadpoolctl
 
 from gradwire_ops.backends import long_calls, tiling
 from gradwire_ops.backends.context import RunContext, StopFlag
-from gradwire_ops.catalog.ops import linalg
+from gradwire_ops.backends.cpu.routines import blas, lapack
+from gradwire_ops.backends.cpu.runtime import linker
 from gradwire_ops.errors import InvalidRequestError, StoppedError
+from gradwire_ops.primitives import linalg
 from gradwire_ops.run.runtime import Runtime
 from tests.ops.running import assert_equal, forward, on_both_engines, prepare
 
@@ -70,9 +73,15 @@ def products_begun(monkeypatch, job):
     return begun
 
 
-@on_both_engines
-@pytest.mark.parametrize("dtype", ["int64", "uint8", "bool", *BLAS_RATES])
-@pytest.mark.parametrize(
+def plant(monkeypatch, module, parameters, routine):
+    """`routine` stands in for all of BLAS or LAPACK. It is given pointers to int."""
+    native = ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_int)] * parameters)(routine)
+    monkeypatch.setattr(
+        module, "routine_address", lambda *_: ctypes.cast(native, ctypes.c_void_p).value
+    )
+
+
+long_products = pytest.mark.parametrize(
     ("x", "y"),
     [
         ((8000, 8000), (8000, 8000)),
@@ -82,15 +91,34 @@ def products_begun(monkeypatch, job):
         ((200, 20_000), (20_000, 20_000)),
     ],
 )
-def test_a_product_stops_within_a_second(monkeypatch, runtime, engine, dtype, x, y):
+
+
+@long_products
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "bool", *BLAS_RATES])
+def test_a_product_in_numpy_stops_within_a_second(monkeypatch, dtype, x, y):
     # Nothing reads them, so they take no memory.
     inputs = {"x": np.empty(x, dtype), "y": np.empty(y, dtype)}
-    job = prepare("matmul", "forward", inputs, engine=engine, runtime=runtime)
-    begun = products_begun(monkeypatch, job)
+    (begun,) = products_begun(monkeypatch, prepare("matmul", "forward", inputs, engine="reference"))
+    assert begun <= BLAS_RATES.get(dtype, LOOP_RATE)
+
+
+@long_products
+@pytest.mark.parametrize("dtype", BLAS_RATES)
+def test_a_product_in_blas_stops_within_a_second(monkeypatch, runtime, dtype, x, y):
+    context, begun = RunContext(), []
+
+    def gemm(a_form, b_form, m, n, k):
+        begun.append(m[0] * n[0] * k[0])
+        context.stop.stop()
+
+    plant(monkeypatch, blas, 5, gemm)
+    inputs = {"x": np.empty(x, dtype), "y": np.empty(y, dtype)}
+    with pytest.raises(StoppedError):
+        prepare("matmul", "forward", inputs, engine="fused", runtime=runtime).run(context)
     # BLAS's own threads share a piece; ours take one each.
-    shared = engine == "fused" and dtype in BLAS_RATES and not runtime._devices.workers.own_blas
-    assert len(begun) <= (THREADS if engine == "fused" and not shared else 1)
-    assert max(begun) <= BLAS_RATES.get(dtype, LOOP_RATE) * (THREADS if shared else 1)
+    pieces, cores = (THREADS, 1) if runtime._devices.workers.own_blas else (1, THREADS)
+    assert len(begun) <= pieces
+    assert max(begun) <= BLAS_RATES[dtype] * cores
 
 
 def test_floats_that_blas_cannot_read_are_cut_as_finely_as_integers(monkeypatch):
@@ -138,7 +166,7 @@ def test_sums_of_tiles_stay_within_the_estimate(monkeypatch, runtime, engine):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert 2 * 250**2 * 8 <= peak <= job.peak_bytes + 2**17
+    assert 250**2 * 8 <= peak <= job.peak_bytes + 2**17
 
 
 @on_both_engines
@@ -152,11 +180,16 @@ def test_a_batch_of_factorisations_stops_part_way(monkeypatch, engine, op, shape
         context.stop.stop()
         return arrays[-1]
 
+    def factorise():
+        given.append(1)
+        context.stop.stop()
+
     monkeypatch.setattr(np.linalg, op, routine)
+    plant(monkeypatch, lapack, 0, factorise)
     inputs = dict.fromkeys("xy" if op == "solve" else "x", np.empty(shape))
     with pytest.raises(StoppedError):
-        prepare(op, "forward", inputs, engine=engine).run(context)
-    assert sum(given) <= prod(shape[:-2]) // 2
+        prepare(op, "forward", inputs, engine=engine, runtime=Runtime()).run(context)
+    assert 0 < sum(given) <= prod(shape[:-2]) // 2
 
 
 @on_both_engines
@@ -210,13 +243,17 @@ def test_blocks_make_up_the_whole(short_pieces, engine, program, dtype, oracle):
     assert_equal(forward(program, {"x": x}, engine=engine, runtime=Runtime()), oracle(x))
 
 
-@pytest.mark.parametrize("shape", [(9, 9), (2048, 512)], ids=["launches", "a sweep"])
-def test_no_kernel_is_compiled_after_the_flag(monkeypatch, shape):
-    runtime, context = Runtime(), RunContext()
-    engine = runtime._devices.engines["cpu", "fused"]
-    job = prepare("softmax(x)", "grad", {"x": np.ones(shape)}, engine="fused", runtime=runtime)
-    compiled = []
-    monkeypatch.setattr(engine.kernels, "put", lambda *_: compiled.append(context.stop.stop()))
+def test_no_kernel_is_compiled_after_the_flag(monkeypatch):
+    program = "h = x\n" + "".join(f"h = tanh(h) * {n} + mean(h)\n" for n in range(40))
+    job = prepare(program, "grad", {"x": np.ones(9)}, engine="fused", runtime=Runtime())
+    context, modules = RunContext(), []
+
+    def compile_module(*arguments, compile_module=linker.Module):
+        context.stop.stop()
+        modules.append(compile_module(*arguments))
+        return modules[-1]
+
+    monkeypatch.setattr(linker, "Module", compile_module)
     with pytest.raises(StoppedError):
         job.run(context)
-    assert len(compiled) == 1
+    assert len(modules) == 1

@@ -1,5 +1,6 @@
 """How many threads there are, and how many each lets BLAS start."""
 
+import gc
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -70,13 +71,38 @@ def test_a_thread_that_runs_jobs_limits_blas_once(limited, engine, own_blas):
     assert limited == [(thread, 1) for thread in threads if own_blas]
 
 
-def test_a_helper_limits_blas_before_its_first_piece(limited):
-    workers, all_started, seen = Workers(3, own_blas=True), threading.Barrier(3), []
-
-    def drain():
-        seen.append((threading.current_thread(), 1) in limited)
-        all_started.wait(30)
-
-    workers.share(drain, 3)
+def test_each_helper_limits_blas(limited):
+    workers = Workers(3, own_blas=True)
+    assert workers.helpers.address
     workers.close()
-    assert seen == [True] * 3
+    assert len({thread for thread, _ in limited}) == 3
+
+
+def helpers_alive():
+    return {thread for thread in threading.enumerate() if thread.name == "gradwire-kernel"}
+
+
+def test_helpers_start_only_for_large_work_and_end_with_their_runtime():
+    runtime, before = Runtime(threads=4), helpers_alive()
+    forward("sum(sin(x))", {"x": np.ones(100)}, engine="fused", runtime=runtime)
+    assert not helpers_alive() - before
+    forward("sum(sin(x))", {"x": np.ones(10**6)}, engine="fused", runtime=runtime)
+    started = helpers_alive() - before
+    assert len(started) == 3
+    del runtime
+    gc.collect()
+    for thread in started:
+        thread.join(30)
+    assert not started & helpers_alive()
+
+
+def test_callers_that_share_helpers_each_get_their_own_answer():
+    runtime, x = Runtime(threads=3), np.arange(300_000.0)
+
+    def is_right(scale):
+        inputs = {"x": x, "scale": float(scale)}
+        got = forward("sum(abs(x * scale) - min(x))", inputs, engine="fused", runtime=runtime)
+        return got == scale * len(x) * (len(x) - 1) // 2
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_right, range(400)))

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.graph.node import Node
+from gradwire_ops.plan.kernel import Plan
 
 
 class Executable(Protocol):
@@ -19,6 +20,13 @@ class Executable(Protocol):
     aligned_inputs: set[Node]
     peak_bytes: int
     nodes: int
+
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def in_python(self) -> Collection[Node]:
+        """The library calls that are made by NumPy."""
 
     @property
     def is_brief(self) -> bool:

@@ -12,8 +12,9 @@ from gradwire_ops.errors import RefusalError
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import RESULT, Elementwise, Form
 from gradwire_ops.interruption import checkpoint
+from gradwire_ops.plan.kernel import LibraryCall, Plan
 from gradwire_ops.plan.lifetimes import Lifetimes, Usage, lifetimes
-from gradwire_ops.plan.strided import is_regrouping
+from gradwire_ops.plan.strided import is_regrouping, whole
 from gradwire_ops.primitives.leaves import CONSTANT, INPUT, QUANTITY
 from gradwire_ops.primitives.views import PAD, TRANSPOSE
 from gradwire_ops.tensor.dtypes import OPAQUE
@@ -44,6 +45,19 @@ class ReferenceExecutable:
         steps = [node for node in order if node.op is not INPUT and node not in self._constants]
         releases, self.peak_bytes = op_by_op_lifetimes(steps, outputs)
         self._steps = list(zip(steps, map(host_function, steps), releases, strict=True))
+
+    @property
+    def in_python(self) -> list[Node]:
+        return [node for node, _, _ in self._steps if node.op is not RESULT]
+
+    @property
+    def plan(self) -> Plan:
+        """To be shown: every op is a library call."""
+        steps = (
+            LibraryCall(node, tuple(map(whole, node.inputs)), tuple(map(whole, node.results)))
+            for node in self.in_python
+        )
+        return Plan(tuple(steps), self.inputs, self._constants, tuple(map(whole, self._outputs)))
 
     def run(
         self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]

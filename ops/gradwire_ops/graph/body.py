@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from gradwire_ops.errors import RefusalError
 from gradwire_ops.graph.node import Graph, Node, ancestors
 
 # (a node of the body, what its inputs have become) -> what it becomes
@@ -32,14 +31,10 @@ class Body:
 
         New nodes, and refusals, get the place in the program of the step that they come from.
         """
-        made, outside = dict(zip(self.parameters, arguments, strict=True)), graph.origin
-        try:
+        made = dict(zip(self.parameters, arguments, strict=True))
+        with graph.placing():
             for node in self.steps:
                 graph.origin = node.origin
                 inputs = tuple([made[source] for source in node.inputs])
                 made[node] = restate(node, inputs) if restate else graph.copy(node, inputs)
-        except RefusalError as error:
-            raise error.at(graph.origin) from None
-        finally:
-            graph.origin = outside
         return [made[result] for result in self.results]

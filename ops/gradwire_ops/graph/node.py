@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from gradwire_ops.errors import InvalidProgramError, OverBudgetError, ShapeMismatchError
+from gradwire_ops.errors import (
+    InvalidProgramError,
+    OverBudgetError,
+    RefusalError,
+    ShapeMismatchError,
+)
 from gradwire_ops.interruption import checkpoint, will_hold
 from gradwire_ops.tensor.dense import Shape, is_addressable
 from gradwire_ops.tensor.dtypes import DType
@@ -159,6 +165,17 @@ class Graph:
         node.index, self._nodes[key] = len(self._nodes), node
         node.parts = node.op.split(node)
         return node
+
+    @contextmanager
+    def placing(self) -> Iterator[None]:
+        """Within it `origin` may be set freely. A refusal gets the outer one, or else the inner."""
+        outside = self.origin
+        try:
+            yield
+        except RefusalError as error:
+            raise error.at(outside or self.origin) from None
+        finally:
+            self.origin = outside
 
     def spend(self, steps: int) -> None:
         checkpoint()

@@ -22,6 +22,15 @@ def origin(line: int, column: int) -> str:
     return f"line {line}, column {column}"
 
 
+def line_of(place: str) -> int:
+    """The line of an `origin`."""
+    return int(place.removeprefix("line ").partition(",")[0])
+
+
+def lines_of(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
+
+
 class Source:
     """A program's tree, and the way back from its nodes to the text as it was sent."""
 
@@ -31,9 +40,9 @@ class Source:
             raise InvalidProgramError(
                 f"the program has {size:,} bytes; the limit is {MAX_BYTES:,}", "program"
             )
-        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        self._indented = lines_of(text)
+        text = "\n".join(self._indented)
         _check_characters(text)
-        self._indented = text.split("\n")
         self._lines = textwrap.dedent(text).split("\n")
         self._encoded = [line.encode() for line in self._lines]
         self.statements = self._parse()

@@ -14,6 +14,7 @@ from gradwire_ops.interruption import interruptible
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.checks import InputCheck, needed_values
 from gradwire_ops.tensor.dense import DeviceArray
+from gradwire_ops.tensor.dtypes import OPAQUE
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, Tensor, TensorSpec
 
@@ -61,9 +62,9 @@ class Job:
         """Outputs are contiguous, and may share memory with inputs or with one another."""
         assert self._executable is not None
         self._workers.limit_blas()
-        inputs = self._inputs.copy()
-        for node in self._to_copy:
-            inputs[node] = _copy(inputs[node], context)
+        inputs = self._inputs
+        if self._to_copy:
+            inputs = inputs | {node: _copy(inputs[node], context) for node in self._to_copy}
         resident = self._resident() if self._keep else ()
         if self.is_brief:
             values = iter(self._executable.run(inputs, context, resident))
@@ -80,21 +81,18 @@ class Job:
         return outputs
 
     def _bind(self, inputs: Mapping[str, Input], executable: Executable) -> None:
-        self.peak_bytes = executable.peak_bytes
+        self.peak_bytes, bound = executable.peak_bytes, self._inputs
         for node in executable.inputs:
-            name, part = node.attrs.name, node.attrs.part
-            value: Any = inputs[name]
-            if type(value) is not np.ndarray:
-                value = value.pattern if part == "pattern" else needed_values(name, value)
-                # Native code finds an array's data by its layout, which a NumPy scalar lacks.
-                value = np.asarray(value) if isinstance(value, np.generic) else value
-            self._inputs[node] = value
+            value: Any = inputs[node.attrs.name]
+            if type(value) is np.ndarray and value.flags.carray:  # As nearly all stored ones are.
+                bound[node] = value
+                continue
+            bound[node] = value = _part(node, value)
             if isinstance(value, np.ndarray):
-                flags = value.flags
-                misaligned = node in executable.aligned_inputs and not flags.aligned
-                usable = flags.c_contiguous and not misaligned
+                misaligned = node in executable.aligned_inputs and not value.flags.aligned
+                usable = value.flags.c_contiguous and not misaligned
             else:
-                usable = part == "pattern" or value.device == self.device
+                usable = node.dtype == OPAQUE or value.device == self.device
             if not usable:
                 self._to_copy.append(node)
                 self.peak_bytes += node.nbytes
@@ -107,6 +105,14 @@ class Job:
             if name in self._keep:
                 resident.add(position)
         return resident
+
+
+def _part(node: Node, tensor: Any) -> Any:
+    if node.attrs.part == "pattern":
+        return tensor.pattern
+    values = needed_values(node.attrs.name, tensor)
+    # Native code finds an array's data by its layout, which a NumPy scalar lacks.
+    return np.asarray(values) if isinstance(values, np.generic) else values
 
 
 def _copy(values: Any, context: RunContext) -> Any:

@@ -13,9 +13,10 @@ from gradwire_ops.program.parse import PROGRAM_CACHE
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.checks import validate_pattern
 from gradwire_ops.run.devices import DeviceInfo, Devices
+from gradwire_ops.run.explanation import Explanation
 from gradwire_ops.run.job import Job, Prepared
 from gradwire_ops.run.mistakes import with_float_input
-from gradwire_ops.run.signature import Signature, signature_of
+from gradwire_ops.run.signature import Signature, plain_signature, signature_of
 from gradwire_ops.run.trace import Trace, trace
 from gradwire_ops.run.workload import Workload
 from gradwire_ops.tensor.dense import ShapeOnly
@@ -84,28 +85,11 @@ class Runtime:
 
         Another `tracer`, which must be hashable, computes something else from the same call.
         """
-        signature = signature_of(call)
-        key = signature if tracer is trace else (signature, tracer)
-        try:
-            traced = self._graphs.get(key) or self._keep_trace(key, signature, tracer(signature))
-        except IndexDtypeError as error:
-            raise with_float_input(error, call) from None
-        choice = self._devices.choose(call, traced.workload)
-        if call.dry_run:
-            return Job(call, self._prepared(traced, choice, None), self._devices.workers)
-        plan_key = key, choice[0], call.engine
-        prepared = self._plans.get(plan_key)
-        if prepared is None:
-            traced.workload.check_possible()
-            try:
-                executable = self._devices.engines[choice].load(traced.trace.roots)
-            except GpuBudgetError:
-                if call.device != "auto":
-                    raise
-                return self.prepare(replace(call, device="cpu"), tracer)
-            prepared = self._prepared(traced, choice, executable)
-            self._plans.put(plan_key, prepared, _weight(signature, executable.nodes))
-        return Job(call, prepared, self._devices.workers)
+        return Job(call, self._plan(call, tracer), self._devices.workers)
+
+    def explain(self, call: Call) -> Explanation:
+        """Only the dtypes and shapes of its inputs are looked at."""
+        return Explanation.of(self._plan(replace(call, dry_run=False), trace))
 
     def prepare_quick(self, call: Call) -> Job | None:
         """The same job, if it is planned for the CPU and takes no time to prepare."""
@@ -113,7 +97,7 @@ class Runtime:
             return None
         if self._devices.has_gpus and any(device_of(x) != "cpu" for x in call.inputs.values()):
             return None
-        prepared = self._plans.get((signature_of(call), "cpu", call.engine), count_miss=False)
+        prepared = self._plans.get((plain_signature(call), "cpu", call.engine), count_miss=False)
         if prepared is None or (prepared.checks and not prepared.is_trivial):
             return None
         if prepared.repays_gpu and call.device == "auto" and not call.stored:
@@ -136,6 +120,30 @@ class Runtime:
 
     def close(self) -> None:
         self._devices.close()
+
+    def _plan(self, call: Call, tracer: Callable[[Signature], Trace]) -> Prepared:
+        signature = signature_of(call)
+        key = signature if tracer is trace else (signature, tracer)
+        try:
+            traced = self._graphs.get(key) or self._keep_trace(key, signature, tracer(signature))
+        except IndexDtypeError as error:
+            raise with_float_input(error, call) from None
+        choice = self._devices.choose(call, traced.workload)
+        if call.dry_run:
+            return self._prepared(traced, choice, None)
+        plan_key = key, choice[0], call.engine
+        prepared = self._plans.get(plan_key)
+        if prepared is None:
+            traced.workload.check_possible()
+            try:
+                executable = self._devices.engines[choice].load(traced.trace.roots)
+            except GpuBudgetError:
+                if call.device != "auto":
+                    raise
+                return self._plan(replace(call, device="cpu"), tracer)
+            prepared = self._prepared(traced, choice, executable)
+            self._plans.put(plan_key, prepared, _weight(signature, executable.nodes))
+        return prepared
 
     def _keep_trace(self, key: Hashable, signature: Signature, found: Trace) -> _Traced:
         traced = _Traced(found, Workload.of(signature, found, is_call=key is signature))

@@ -1,7 +1,7 @@
 """All of a call but its data: what tracing may know, and the key under which plans are cached."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,12 @@ class Signature(NamedTuple):
 
 
 def signature_of(call: Call) -> Signature:
+    target, mode, inputs, *rest = plain_signature(call)
+    return Signature(target, mode, tuple(map(Sent._make, inputs)), *rest)
+
+
+def plain_signature(call: Call) -> tuple[Any, ...]:
+    """An equal of the signature, in plain tuples, which take a third of the time to make."""
     if len(call.inputs) > MAX_TENSORS:
         raise InvalidRequestError(
             f"the request has {len(call.inputs)} tensors; the limit is {MAX_TENSORS}", "inputs"
@@ -52,14 +58,17 @@ def signature_of(call: Call) -> Signature:
     else:
         attrs = ()
     # In one order however they were sent, since the order of addition decides the last bit.
-    inputs = tuple([_describe(name, call.inputs[name], call) for name in sorted(call.inputs)])
+    inputs = [
+        (name, "typed", x.dtype, x.shape, None, None)
+        if type(x) is np.ndarray
+        else _describe(name, x, call)
+        for name, x in sorted(call.inputs.items())
+    ]
     outputs = None if call.outputs is None else tuple(call.outputs)
-    return Signature(call.target, call.mode, inputs, attrs, outputs, call.cast, repr(attrs))
+    return call.target, call.mode, tuple(inputs), attrs, outputs, call.cast, repr(attrs)
 
 
 def _describe(name: str, value: Input, call: Call) -> Sent:
-    if isinstance(value, np.ndarray):
-        return Sent(name, "typed", value.dtype, value.shape)
     if isinstance(value, BareList):
         return Sent(name, "list", value.array.dtype, value.array.shape)
     if isinstance(value, Sparse):

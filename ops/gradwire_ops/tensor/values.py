@@ -1,6 +1,6 @@
 """Every form in which a tensor reaches or leaves a computation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import TypeAlias
 
@@ -24,18 +24,17 @@ class TensorSpec:
     sparse_dim: int = 0
     max_nnz: int = 0
     index_dtype: DType | None = None
+    nbytes: int = field(init=False, repr=False, compare=False)  # Read often on every call.
+
+    def __post_init__(self) -> None:
+        index_size = 0 if self.index_dtype is None else self.index_dtype.itemsize
+        nbytes = self._values * self.dtype.itemsize + self._indices * index_size
+        object.__setattr__(self, "nbytes", nbytes)
 
     @property
     def items(self) -> int:
         """The most values and indices that it can hold."""
         return self._values + self._indices
-
-    @property
-    def nbytes(self) -> int:
-        if self.layout == "dense":
-            return prod(self.shape) * self.dtype.itemsize
-        index_size = 0 if self.index_dtype is None else self.index_dtype.itemsize
-        return self._values * self.dtype.itemsize + self._indices * index_size
 
     @property
     def _values(self) -> int:

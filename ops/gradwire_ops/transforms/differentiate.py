@@ -1,6 +1,7 @@
 """Reverse and forward differentiation. Both map a graph to more of the same graph.
 
 Higher orders are repetition. Where nothing depends on a node, its derivative is `None`.
+A derivative's nodes have the place in the program of the node that they differentiate.
 """
 
 from collections.abc import Iterable, Sequence
@@ -39,8 +40,10 @@ def pull_back(
         cotangents = [flows.get(result) for result in node.results]
         wanted = [source in active for source in node.inputs]
         if node.op is not RESULT and any(cotangents) and any(wanted):
-            pulled = node.op.pull(node, cotangents, wanted)
-            _accumulated(flows, zip(node.inputs, pulled, strict=True))
+            with node.graph.placing():
+                node.graph.origin = node.origin
+                pulled = node.op.pull(node, cotangents, wanted)
+                _accumulated(flows, zip(node.inputs, pulled, strict=True))
     return [flows.get(target) for target in targets]
 
 
@@ -52,7 +55,9 @@ def push_forward(
     for node in _dependents(list(flows), results, through_integers):
         incoming = [flows.get(source) for source in node.inputs]
         if any(incoming):
-            _accumulated(flows, zip(node.results, node.op.push(node, incoming), strict=True))
+            with node.graph.placing():
+                node.graph.origin = node.origin
+                _accumulated(flows, zip(node.results, node.op.push(node, incoming), strict=True))
     return [flows.get(result) for result in results]
 
 

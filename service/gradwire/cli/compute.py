@@ -27,6 +27,13 @@ def _request_option(text: str, metavar: str | None = None, *names: str) -> Any:
 
 
 _Tolerance = Annotated[str | None, _request_option("For expect.NAME=VALUE.", "NUMBER")]
+Source = Annotated[str, typer.Argument(metavar="PROGRAM", help="Its text, or a .gw file.")]
+Arguments = Annotated[list[str] | None, _arguments()]
+Outputs = Annotated[str | None, _request_option("What to return.", "NAME,...")]
+Device = Annotated[str | None, _request_option("auto, cpu, gpu or gpu:N.")]
+Engine = Annotated[str | None, _request_option("auto, fused or reference.")]
+Cast = Annotated[str | None, _request_option("Convert integer inputs first.", "DTYPE")]
+Void = Annotated[str | None, _request_option("What V2 in NumPy files is.", "bfloat16")]
 
 
 class Options(NamedTuple):
@@ -36,15 +43,15 @@ class Options(NamedTuple):
     as_json: AsJson = False
     url: Url = None
     api_key: ApiKey = None
-    outputs: Annotated[str | None, _request_option("What to return.", "NAME,...")] = None
-    device: Annotated[str | None, _request_option("auto, cpu, gpu or gpu:N.")] = None
-    engine: Annotated[str | None, _request_option("auto, fused or reference.")] = None
-    cast: Annotated[str | None, _request_option("Convert integer inputs first.", "DTYPE")] = None
+    outputs: Outputs = None
+    device: Device = None
+    engine: Engine = None
+    cast: Cast = None
     dry_run: Annotated[bool, _request_option("Only dtypes and shapes.", None, "--dry-run")] = False
     store: Annotated[str | None, _request_option("Keep on the server.", "OUTPUT:NAME,...")] = None
     rtol: _Tolerance = None
     atol: _Tolerance = None
-    void: Annotated[str | None, _request_option("What V2 in NumPy files is.", "bfloat16")] = None
+    void: Void = None
 
     def query(self) -> list[tuple[str, str]]:
         given = list(self._asdict().items())[self._fields.index("outputs") :]
@@ -64,17 +71,20 @@ def run(
 
 @taking(options_of(Options))
 def evaluate(
-    program: Annotated[str, typer.Argument(metavar="PROGRAM", help="Its text, or a .gw file.")],
-    arguments: Annotated[list[str] | None, _arguments()] = None,
+    program: Source,
+    arguments: Arguments = None,
     **options: Any,
 ) -> None:
     """Run a program: gradwire eval 'sum(sin(x))' grad x=x.npy"""
     with reporting_failures():
-        source = read_text(Path(program)) if program.lower().endswith(".gw") else program
-        _compute(None, source, arguments or [], Options(**options))
+        _compute(None, read_source(program), arguments or [], Options(**options))
 
 
-def _split_mode(arguments: list[str]) -> tuple[str, list[str]]:
+def read_source(program: str) -> str:
+    return read_text(Path(program)) if program.lower().endswith(".gw") else program
+
+
+def split_mode(arguments: list[str]) -> tuple[str, list[str]]:
     """A first word that can be no input is the mode, so that a misspelt one is reported as one."""
     first = arguments[0] if arguments else "="
     if first in _MODES or not (set(first) & set("=./") or Path(first).exists()):
@@ -90,7 +100,7 @@ def _compute(op: str | None, source: str | None, arguments: list[str], options: 
     query, file = options.query(), options.file
     if source is not None:
         query.append(("program", source))
-    mode, arguments = _split_mode(arguments)
+    mode, arguments = split_mode(arguments)
     request = read_request(op, arguments, query)
     if file is not None:
         results.check_destination(file, request)

@@ -10,6 +10,7 @@ from gradwire.cli.cases import cases
 from gradwire.cli.check import check
 from gradwire.cli.compute import evaluate, run
 from gradwire.cli.doctor import doctor
+from gradwire.cli.explain import explain
 from gradwire.cli.failures import USAGE, complain
 from gradwire.cli.listings import info, ops
 from gradwire.cli.serve import serve
@@ -19,6 +20,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command(context_settings={"auto_envvar_prefix": "GRADWIRE"})(serve)
 app.command()(run)
 app.command("eval")(evaluate)
+app.command()(explain)
 app.command()(ops)
 app.command()(info)
 app.command()(doctor)

@@ -182,21 +182,19 @@ class _Snapshot(Generic[E]):
         self._store = store
 
     def read(self, names: Mapping[str, str]) -> dict[str, E]:
-        try:
-            with self._store._lock:
-                return {field: self._entry(name, field) for field, name in names.items()}
-        finally:
-            self.close()
+        store, earlier, entries = self._store, self.earlier, {}
+        with store._lock:
+            store._snapshots.discard(self)
+            self.earlier, slots = {}, store._slots(self.tenant)
+            for field, name in names.items():
+                entry = earlier.get(name, slots[name].entry if name in slots else None)
+                if entry is None:
+                    raise store._unknown(self.tenant, name, field)
+                entries[field] = entry
+        return entries
 
     def close(self) -> None:
         if self in self._store._snapshots:
             with self._store._lock:
                 self._store._snapshots.discard(self)
             self.earlier.clear()
-
-    def _entry(self, name: str, field: str) -> E:
-        slot = self._store._slots(self.tenant).get(name)
-        entry = self.earlier.get(name, slot.entry if slot else None)
-        if entry is None:
-            raise self._store._unknown(self.tenant, name, field)
-        return entry

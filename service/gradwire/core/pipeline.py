@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 from gradwire import __version__
 from gradwire.core.checking import check_expectations
 from gradwire.core.documents import Meta
 from gradwire.core.identity import instance
-from gradwire.core.request import Argument, Ref, Reply, Request
+from gradwire.core.request import Ref, Reply, Request
 from gradwire.core.sizes import KIB, MIB
 from gradwire.core.store import Entry, Snapshot, Store, charge_for, check_name
 from gradwire.core.targets import Target
@@ -204,7 +204,7 @@ def _call(
         request.cast,
         request.dry_run,
         frozenset(destinations.values()),
-        frozenset(name for name, sent in request.inputs.items() if isinstance(sent, Ref)),
+        frozenset([name for name, sent in request.inputs.items() if type(sent) is Ref]),
     )
 
 
@@ -228,22 +228,21 @@ def _look_up(
     request: Request, snapshot: Snapshot
 ) -> tuple[Mapping[str, Input], Mapping[str, Input] | None, dict[str, Entry]]:
     """The request's `inputs` and `expect` with stored tensors in place of refs."""
-    inputs, expect = request.inputs, request.expect
-    refs = {f"inputs.{name}": x.name for name, x in inputs.items() if isinstance(x, Ref)}
-    if expect:
-        refs |= {f"expect.{name}": x.name for name, x in expect.items() if isinstance(x, Ref)}
+    inputs: dict[str, Any] = request.inputs.copy()
+    expect: dict[str, Any] | None = request.expect and request.expect.copy()
+    places, refs = [], {}
+    for group, arguments in ("inputs.", inputs), ("expect.", expect or {}):
+        for name, argument in arguments.items():
+            if type(argument) is Ref:
+                refs[field := group + name] = argument.name
+                places.append((arguments, name, field))
     if not refs:
         snapshot.close()
-        return cast("Mapping[str, Input]", inputs), cast("Mapping[str, Input] | None", expect), {}
+        return inputs, expect, {}
     entries = snapshot.read(refs)
-
-    def resolved(field: str, arguments: Mapping[str, Argument]) -> dict[str, Input]:
-        return {
-            name: entries[f"{field}.{name}"].tensor if isinstance(x, Ref) else x
-            for name, x in arguments.items()
-        }
-
-    return resolved("inputs", inputs), resolved("expect", expect) if expect else None, entries
+    for arguments, name, field in places:
+        arguments[name] = entries[field].tensor
+    return inputs, expect, entries
 
 
 def _destinations(definition: Op | Program, request: Request) -> dict[str, str]:

@@ -104,8 +104,9 @@ def obstacle_to(
     if encoding is Encoding.NPY and not _one_dense(outputs):
         found = ", ".join(f"{name} ({spec.layout})" for name, spec in outputs.items())
         return f"npy holds one dense tensor, but there are: {found}", _USE_NPZ
+    is_msgpack = encoding in _MSGPACKS
     for name, spec in outputs.items():
-        if encoding in _MSGPACKS:
+        if is_msgpack:
             if spec.nbytes > _LONGEST_BIN:
                 return f"{name} takes {spec.nbytes} bytes, and msgpack holds 4 GiB", _USE_NPZ
         elif encoding is Encoding.SAFETENSORS:
@@ -121,12 +122,10 @@ def obstacle_to(
 
 def extra_memory(encoding: Encoding, outputs: Mapping[str, TensorSpec]) -> int:
     """What writing these outputs takes beyond the outputs themselves."""
-    extra = 0
-    for spec in outputs.values():
-        if encoding is Encoding.JSON:
-            extra += spec.items * _LONGEST_NUMBER * (2 if spec.dtype.kind == "c" else 1)
-            continue
-        extra += min(spec.nbytes, LARGE)  # Small arrays are copied.
-        if encoding is Encoding.NPZ and spec.dtype in HALVES:
-            extra += 4 * spec.max_nnz  # SciPy's copy of the values, as float32.
+    specs = outputs.values()
+    if encoding is Encoding.JSON:
+        return _LONGEST_NUMBER * sum([x.items * (2 if x.dtype.kind == "c" else 1) for x in specs])
+    extra = sum([x.nbytes if x.nbytes < LARGE else LARGE for x in specs])  # Small ones are copied.
+    if encoding is Encoding.NPZ:  # SciPy's copy of the values, as float32.
+        extra += sum(4 * x.max_nnz for x in specs if x.dtype in HALVES)
     return extra

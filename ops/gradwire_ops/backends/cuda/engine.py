@@ -73,6 +73,7 @@ class GpuExecutable:
         self.aligned_inputs: set[Node] = set()
         self.nodes = 3 * len(plan.outputs[0].buffer.graph)
         self.steps = [_Ready(step) for step in plan.steps]
+        self.in_python = {step.call.node for step in self.steps if step.call and step.on_host}
         self._gpu, self._constants, self._outputs = gpu, plan.constants, plan.outputs
         kept = {view.buffer for view in plan.outputs}
         self._releases, self.device_bytes = lifetimes(self._device_usage(), kept)

@@ -66,7 +66,7 @@ class CpuExecutable:
         ]
         in_blas = [s for s in plan.steps if isinstance(s, LibraryCall) and s.node.op.reads_matrices]
         self.aligned_inputs = {buffer for call in (*on_host, *in_blas) for buffer in call.reads}
-        self.on_numpy = {call.node for call in on_host}
+        self.in_python = {call.node for call in on_host}
         work = sum(call.work + _CALL_COST for tape in tapes for call in tape.calls)
         self._is_short = not on_host and work <= _BRIEF_WORK
 

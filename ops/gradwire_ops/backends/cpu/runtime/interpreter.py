@@ -8,7 +8,6 @@ then withdraws the offers that were not taken, so it never waits for a helper to
 """
 
 import ctypes
-from functools import cache
 from typing import NamedTuple
 
 from gradwire_ops.backends.context import DATA_POINTER
@@ -49,8 +48,17 @@ class Interpreter(NamedTuple):
     dismiss: Function
 
 
-@cache
+# Threads may race to compile it. None is ever freed, since another thread may be inside it.
+_COMPILED: list[Interpreter] = []
+
+
 def interpreter() -> Interpreter:
+    if not _COMPILED:
+        _COMPILED.append(_compile())
+    return _COMPILED[0]
+
+
+def _compile() -> Interpreter:
     target = host_target()
     e = Emitter(target)
     for write in (_drain, _wake, _offer, _wait_for_helper, _wait_for_job, _serve, _dismiss, _run):
