@@ -56,12 +56,16 @@ def check_by_differences(op, sample, dtype, runtime=RUNTIME):
 
     def at(distance):
         moved = {k: np.asarray(inputs[k] + distance * v) for k, v in directions.items()}
-        return np.array(list(run(program, "forward", fixed | moved, runtime=runtime).values()))
+        return np.array(
+            list(
+                run(program, "forward", fixed | moved, engine="reference", runtime=runtime).values()
+            )
+        )
 
     slopes = (8 * (at(STEP) - at(-STEP)) - (at(2 * STEP) - at(-2 * STEP))) / (12 * STEP)
     np.testing.assert_allclose(at(0)[1:], slopes[:-1], rtol=1e-6, atol=1e-8)
     tangents = {f"tangent_{k}": v for k, v in directions.items()}
-    pushed = run(program, "jvp", fixed | tangents, runtime=runtime)
+    pushed = run(program, "jvp", fixed | tangents, engine="reference", runtime=runtime)
     pushed_slopes = [pushed[f"tangent_d{order}"] for order in range(ORDERS)]
     np.testing.assert_allclose(pushed_slopes, slopes[:-1], rtol=1e-6, atol=1e-8)
 

@@ -29,6 +29,7 @@ def finely_cut(monkeypatch):
     """A runtime that cuts small tensors into chunks, blocks and tiles, as it does large ones."""
     for module in (chunks, rows, items):
         monkeypatch.setattr(module, "CHUNK_WORK", 2**11)
+    monkeypatch.setattr(chunks, "_THREAD_WORK", 2**11)
     monkeypatch.setattr(rows, "_WORTH_BLOCKING", 0)
     monkeypatch.setattr(rows, "_BLOCK_BYTES", 2**16)
     monkeypatch.setattr(blas, "_LEAST_SHARE", 2**6)

@@ -8,12 +8,11 @@ from enum import Enum, auto
 from math import prod
 from typing import NamedTuple
 
+from gradwire_ops.plan.costs import work_of
 from gradwire_ops.plan.kernel import Kernel, Launch, Sink
-from gradwire_ops.plan.layout import LONG
-from gradwire_ops.plan.loops import vector_cost
 
-# In additions: enough for a chunk to outweigh waking a thread for it.
-CHUNK_WORK = 2**20
+# In additions: enough to outweigh claiming a chunk, and waking a thread.
+CHUNK_WORK, _THREAD_WORK = 2**20, 2**22
 MOST_CHUNKS = 4096
 ENOUGH_CHUNKS = 64
 # The tables of all chunks together are at most this fraction of the loop.
@@ -58,9 +57,8 @@ class Cut(NamedTuple):
     span: int
 
 
-def work_of(launch: Launch) -> int:
-    """In additions. A short row takes as long as a full vector."""
-    return prod(launch.extents[:-1]) * max(launch.extents[-1], LONG) * vector_cost(launch)
+def threads_for(work: int, chunks: int, most: int) -> int:
+    return max(1, min(most, chunks, work // _THREAD_WORK))
 
 
 def most_chunks(launch: Launch, axis: int) -> int:

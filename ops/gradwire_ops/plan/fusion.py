@@ -13,16 +13,37 @@ from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.builder import KernelBuilder, is_accumulated, loop_shape
-from gradwire_ops.plan.kernel import LibraryCall, Plan
+from gradwire_ops.plan.costs import scattered_work, work_of
+from gradwire_ops.plan.kernel import Launch, LibraryCall, Plan
+from gradwire_ops.plan.layout import short_axes_first
 from gradwire_ops.plan.storage import MOST_IN_A_KERNEL, Abilities, Storage, own_cost
 from gradwire_ops.primitives.leaves import INPUT, constant_value
 from gradwire_ops.tensor.dense import Shape
 
 _MOST_RESULTS = 24
+_SUSPECT_SHARE = 3
 
 
 def fuse(outputs: Sequence[Node], abilities: Abilities) -> Plan:
     """`outputs` are lowered."""
+    plan = _fused(outputs, abilities)
+    # The caller's tensors keep their order, so reordering can scatter more than it saves.
+    reordered = [step for step in plan.steps if isinstance(step, Launch) and _is_reordered(step)]
+    if abilities.reorders and sum(map(scattered_work, reordered)) * _SUSPECT_SHARE > _work(plan):
+        return min(plan, _fused(outputs, abilities._replace(reorders=False)), key=_work)
+    return plan
+
+
+def _is_reordered(launch: Launch) -> bool:
+    buffers = (*launch.reads, *launch.writes)
+    return any(short_axes_first(node.shape) != list(range(node.ndim)) for node in buffers)
+
+
+def _work(plan: Plan) -> int:
+    return sum(work_of(step) for step in plan.steps if isinstance(step, Launch))
+
+
+def _fused(outputs: Sequence[Node], abilities: Abilities) -> Plan:
     storage = Storage(outputs, abilities)
     costly: dict[Node, KernelBuilder] = {}
     built = [

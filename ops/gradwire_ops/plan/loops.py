@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from math import prod
 
+from gradwire_ops.plan.costs import work_of
 from gradwire_ops.plan.kernel import Access, Instruction, Kernel, Launch, Sink, Slot, Stride
-from gradwire_ops.plan.layout import LONG, short_axes_first
+from gradwire_ops.plan.layout import short_axes_first
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import DType
-
-# In additions of a vector: reading or writing its lanes one by one, and folding it to a scalar.
-_SCATTERED_COST, _FOLDING_COST = 32, 12
 
 
 def simplified_launch(
@@ -46,24 +44,7 @@ def simplified_launch(
     plain, order = in_order(range(len(shape)), few_rows=False), short_axes_first(shape)
     if not reorders or order == sorted(order):
         return plain
-    other = in_order(order, few_rows=True)
-    is_full = plain.extents[-1] >= LONG or plain.kernel.rank == 1
-    lanes, per_row = (LONG, 0) if is_full else (plain.extents[-1], _row_cost(plain))
-    return other if vector_cost(other) / LONG < (vector_cost(plain) + per_row) / lanes else plain
-
-
-def vector_cost(launch: Launch) -> int:
-    scattered = sum(
-        access.buffer is not None
-        and (slot.inner is Stride.OTHER or (slot.inner is Stride.ZERO and access.extra != 0))
-        for slot, access in zip(launch.kernel.slots, launch.accesses, strict=True)
-    )
-    return launch.cost + _SCATTERED_COST * scattered
-
-
-def _row_cost(launch: Launch) -> int:
-    folds = sum(launch.kernel.rank - 1 in sink.axes for sink in launch.kernel.sinks)
-    return len(launch.accesses) + _FOLDING_COST * folds
+    return min(plain, in_order(order, few_rows=True), key=work_of)
 
 
 def _runs(shape: Shape, order: Sequence[int], accesses: Sequence[Access]) -> list[list[int]]:

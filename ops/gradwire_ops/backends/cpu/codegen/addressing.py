@@ -15,8 +15,18 @@ class Cursor:
         at = slot_at(rank, slot)
         self.inner, self.element = inner, element
         self.row = e.argument(at + START, "i64" if element is None else "ptr")
-        self.extra, self.chunk_stride = e.argument(at + EXTRA), e.argument(at + CHUNK_STRIDE)
-        self.strides = [e.argument(at + STRIDES + axis) for axis in range(rank)]
+        self._argument, self._first, self._rank = e.argument, at, rank
+
+    @property
+    def extra(self) -> Value:
+        return self._argument(self._first + EXTRA)
+
+    @property
+    def chunk_stride(self) -> Value:
+        return self._argument(self._first + CHUNK_STRIDE)
+
+    def stride(self, axis: int) -> Value:
+        return self._argument(self._first + STRIDES + axis % self._rank)
 
     def move(self, e: Emitter, distance: Value) -> None:
         self.row = self._plus(e, self.row, distance)
@@ -31,7 +41,7 @@ class Cursor:
             return place
         if self.inner is Stride.ONE and self.element is not None and not place.lanes:
             return self._plus(e, place, column)
-        return self._plus(e, place, offsets_along(e, self.inner, self.strides[-1], column))
+        return self._plus(e, place, offsets_along(e, self.inner, self.stride(-1), column))
 
     def _plus(self, e: Emitter, place: Value, distance: Value) -> Value:
         if self.element is not None:

@@ -85,7 +85,7 @@ class Emitter:
         self.target = target
         self.lanes = target.lanes
         self._functions: list[str] = []
-        self._stack: list[str] = []
+        self._entry: dict[str, None] = {}  # Lines that go first, and so are in scope everywhere.
         self._lines: list[str] = []
         self._block = "entry"
         self._declarations: dict[str, None] = {}
@@ -102,8 +102,8 @@ class Emitter:
 
     def end_function(self, name: str) -> None:
         head = f"define i64 @{name}({ARGS}, {CHUNK}, {THREAD}) nounwind {{"
-        self._functions += [head, "entry:", *self._stack, *self._lines, "ret i64 0", "}"]
-        self._stack, self._lines, self._block, self._known = [], [], "entry", {}
+        self._functions += [head, "entry:", *self._entry, *self._lines, "ret i64 0", "}"]
+        self._entry, self._lines, self._block, self._known = {}, [], "entry", {}
         self.lanes = self.target.lanes
 
     def effect(self, text: str) -> None:
@@ -154,9 +154,13 @@ class Emitter:
 
     def by_reference(self, number: Value) -> Value:
         """The address of a copy in 32 bits, as Fortran takes its numbers and letters."""
+        return self.spilled(self.convert("trunc", number, "i32"))
+
+    def spilled(self, value: Value) -> Value:
+        """The address of a copy on the stack."""
         place = Value("ptr", 0, f"%{self._fresh('v')}")
-        self._stack.append(f"{place.name} = alloca i32")
-        self.effect(f"store {self.convert('trunc', number, 'i32')}, {place}")
+        self._entry[f"{place.name} = alloca {value.type}"] = None
+        self.effect(f"store {value}, {place}")
         return place
 
     def copy(self, target: Value, source: Value, nbytes: Value) -> None:
@@ -207,7 +211,10 @@ class Emitter:
 
     def argument(self, position: int, element: str = "i64") -> Value:
         """A field of the function's own, which does not change while it runs."""
-        return self.pure(element, 0, f"load {element}, {self.place(ARGS, position)}")
+        value = Value(element, 0, f"%{element}.{position}")
+        self._entry[f"%at.{position} = getelementptr i64, {ARGS}, i64 {position}"] = None
+        self._entry[f"{value.name} = load {element}, ptr %at.{position}"] = None
+        return value
 
     def place(self, fields: Value, position: Value | int) -> Value:
         """The address of one of a row of int64."""
@@ -220,18 +227,24 @@ class Emitter:
     def set_field(self, fields: Value, position: Value | int, value: Value) -> None:
         self.effect(f"store {value}, {self.place(fields, position)}")
 
-    def either(self, condition: Value, yes: Callable[[], None], no: Callable[[], None]) -> None:
-        """Each writes the code of one branch."""
+    def either(
+        self,
+        condition: Value,
+        yes: Callable[[], Sequence[Value] | None],
+        no: Callable[[], Sequence[Value] | None],
+    ) -> list[Value]:
+        """Each writes the code of one branch. It gives the values of the one that was taken."""
         first, second, after = (self._fresh(name) for name in ("yes", "no", "after"))
         self.effect(f"br {condition}, label %{first}, label %{second}")
-        outside = self._known
+        outside, ends = self._known, []
         for block, write in (first, yes), (second, no):
             self._enter(block)
             self._known = dict(outside)
-            write()
+            ends.append((write() or [], self._block))
             self.effect(f"br label %{after}")
         self._enter(after)
         self._known = outside
+        return self._merged(*ends[0], *ends[1])
 
     def leave_if(self, condition: Value, result: Value | None = None) -> None:
         leave, stay = self._fresh("leave"), self._fresh("stay")
@@ -293,9 +306,14 @@ class Emitter:
         self.effect(f"br label %{after}")
         self._enter(after)
         self._known = outside
+        return self._merged(usual, before, others, last)
+
+    def _merged(
+        self, some: Sequence[Value], block: str, others: Sequence[Value], other_block: str
+    ) -> list[Value]:
         return [
-            self.impure(*a[:2], f"phi {a.type} [{a.name}, %{before}], [{b.name}, %{last}]")
-            for a, b in zip(usual, others, strict=True)
+            self.impure(*a[:2], f"phi {a.type} [{a.name}, %{block}], [{b.name}, %{other_block}]")
+            for a, b in zip(some, others, strict=True)
         ]
 
     def _enter(self, block: str) -> None:

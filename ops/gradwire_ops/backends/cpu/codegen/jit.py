@@ -27,11 +27,6 @@ class CpuTarget:
     converts_bfloat16: bool
     is_x86: bool
 
-    @property
-    def masks_cheaply(self) -> bool:
-        """Whether a masked load or store is as fast as a whole one, as with AVX-512."""
-        return self.vector_isa == "e"
-
 
 @cache
 def _llvm() -> Any:

@@ -1,5 +1,7 @@
 """Loads and stores in LLVM IR. Nothing is assumed to be aligned: tensors lie in request bodies."""
 
+from collections.abc import Callable, Sequence
+
 from gradwire_ops.backends.cpu.codegen.emitter import (
     ARGS,
     Emitter,
@@ -37,10 +39,23 @@ def lane_numbers(e: Emitter, element: str = "i64") -> Value:
 
 def first_lanes(e: Emitter, count: Value) -> Value:
     """The mask of the first `count` lanes, for any `count` from 0 up."""
-    if e.target.masks_cheaply and e.lanes < e.target.lanes:
+    if e.lanes < e.target.lanes:
         return e.binary("icmp slt", lane_numbers(e), e.splat(count))
     bounded = e.convert("trunc", e.intrinsic("smin", count, constant(e.lanes, "i64")), "i32")
     return e.binary("icmp slt", lane_numbers(e, "i32"), e.splat(bounded))
+
+
+def whole_or_masked(
+    e: Emitter, left: Value | None, access: Callable[[Value | None], Sequence[Value] | None]
+) -> Sequence[Value]:
+    """`access` is given a mask only if fewer than a vector's elements are `left`.
+
+    Some processors do not prefetch for masked loads, which makes those three times as slow.
+    """
+    if left is None:
+        return access(None) or []
+    is_whole = e.binary("icmp sge", left, e.lanes)
+    return e.either(is_whole, lambda: access(None), lambda: access(first_lanes(e, left)))
 
 
 def load(e: Emitter, pointer: Value, element: str, lanes: int, mask: Value | None) -> Value:

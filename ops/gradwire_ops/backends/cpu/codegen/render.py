@@ -1,4 +1,4 @@
-"""A kernel as LLVM IR: a chunk's outer loops, and an inner loop of whole vectors with masked edges.
+"""A kernel as LLVM IR: a chunk's outer loops, and an inner loop of vectors, the last one masked.
 
 What does not change along the inner axis is a scalar, and is computed once for each row.
 """
@@ -10,8 +10,15 @@ from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.addressing import Cursor
-from gradwire_ops.backends.cpu.codegen.arguments import STOP_FLAG, axis_at, leave_if_stopped
-from gradwire_ops.backends.cpu.codegen.emitter import CHUNK, Emitter, Value, constant, constant_like
+from gradwire_ops.backends.cpu.codegen.arguments import axis_at, leave_if_stopped
+from gradwire_ops.backends.cpu.codegen.emitter import (
+    CHUNK,
+    Emitter,
+    Value,
+    constant,
+    constant_like,
+    integer,
+)
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
 from gradwire_ops.backends.cpu.codegen.memory import (
     first_lanes,
@@ -20,10 +27,12 @@ from gradwire_ops.backends.cpu.codegen.memory import (
     store,
     store_past_cache,
     to_memory,
+    whole_or_masked,
 )
 from gradwire_ops.plan.chunks import Route
+from gradwire_ops.plan.costs import is_double
 from gradwire_ops.plan.kernel import Instruction, Kernel, Sink, Stride
-from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, FLOATS
+from gradwire_ops.tensor.dtypes import BOOL
 
 _POSITIONS = ("position", "inside")
 _ACCESSES = (*_POSITIONS, "load", "load_row")
@@ -33,8 +42,7 @@ class KernelSource(NamedTuple):
     kernel: Kernel
 
     def write(self, e: Emitter) -> None:
-        floats = {one.dtype for one in self.kernel.code if one.dtype in FLOATS}
-        if floats == {FLOAT64}:  # One register for a value is half as much to compile.
+        if is_double(self.kernel):  # One register for a value is half as much to compile.
             e.lanes //= 2
         _Renderer(self.kernel, e).write()
 
@@ -60,7 +68,15 @@ class _Renderer:
             if sink.combine is not None
         ]
         self.running = [one for one in reductions if one.route.in_registers]
-        self.in_memory = [one for one in reductions if not one.route.in_registers]
+        in_memory = [one for one in reductions if not one.route.in_registers]
+        self.scatters = [x for x in in_memory if kernel.slots[x.sink.slot].inner is Stride.ZERO]
+        self.by_vector = [one for one in in_memory if one not in self.scatters]
+        # The loads that walk through memory, with no condition.
+        self.streams = [
+            number
+            for number, (op, _, args, subject) in enumerate(kernel.code)
+            if op == "load" and not args and kernel.slots[subject].inner is Stride.ONE
+        ]
         self.tables = [one for one in reductions if one.route.has_table]
         elements: list[str | None] = [memory_type(slot.dtype) for slot in kernel.slots]
         self.varies: list[bool] = []
@@ -91,7 +107,6 @@ class _Renderer:
                 store(e, self.cursors[sink.slot].row, to_memory(e, self.values[sink.value]))
             return
         axes = [[e.argument(axis_at(d) + at) for at in range(3)] for d in range(self.kernel.rank)]
-        e.argument(STOP_FLAG, "ptr")
         with ExitStack() as outer_loops:
             bounds = []
             for extent, advance, span in axes:
@@ -102,7 +117,7 @@ class _Renderer:
             for axis, (start, stop) in enumerate(bounds[:-1]):
                 index = outer_loops.enter_context(e.loop(start, stop, 1)).index
                 for cursor in self.cursors:
-                    cursor.move(e, e.binary("mul", index, cursor.strides[axis]))
+                    cursor.move(e, e.binary("mul", index, cursor.stride(axis)))
                 leave_if_stopped(e)
             self._row(*bounds[-1])
 
@@ -120,18 +135,15 @@ class _Renderer:
                 if varies and not self.varies[arg]:
                     e.splat(self.values[arg])  # Once for the row; the loops find it made.
         totals = [one.total.start(e) for one in self.running]
-        if not self.borders and e.target.masks_cheaply:
-            totals = self._edge(start, stop, totals)
-        elif not self.borders:
-            edge = _whole_vectors(e, start, stop)
-            totals = self._edge(edge, stop, self._middle(start, edge, totals))
+        if not self.borders:
+            totals = self._any_vectors(start, stop, totals)
         else:
             first, last = self._interior(start, stop)
             # The leading edge, the middle, the trailing edge; as a loop, to hold the code but once.
             with e.loop(constant(0, "i64"), constant(2, "i64"), 1, totals) as side:
                 leading = e.binary("icmp eq", side.index, 0)
                 edge_span = e.select(leading, start, last), e.select(leading, first, stop)
-                totals = self._edge(*edge_span, side.carried)
+                totals = self._any_vectors(*edge_span, side.carried)
                 side.carried = self._middle(e.select(leading, first, last), last, totals)
             totals = side.carried
         for (sink, route, total), lanes in zip(self.running, totals, strict=True):
@@ -157,7 +169,7 @@ class _Renderer:
             loop.carried = self._vector(loop.index, None, loop.carried)
         return loop.carried
 
-    def _edge(self, start: Value, stop: Value, totals: Sequence[Value]) -> list[Value]:
+    def _any_vectors(self, start: Value, stop: Value, totals: Sequence[Value]) -> list[Value]:
         with self.e.loop(start, stop, self.e.lanes, totals) as loop:
             left = self.e.binary("sub", stop, loop.index)
             loop.carried = self._vector(loop.index, left, loop.carried)
@@ -167,26 +179,52 @@ class _Renderer:
         """`left` counts the elements from `column` on, unless they are known to fill it."""
         e = self.e
         mask = None if left is None else first_lanes(e, left)
+        streams = whole_or_masked(e, left, partial(self._load_streams, column))
+        self.values.update(zip(self.streams, streams, strict=True))
         self._run_code(column, mask)
-        for sink in self.stores:
-            value, cursor = e.splat(self.values[sink.value]), self.cursors[sink.slot]
-            self._store(cursor, cursor.at(e, column), to_memory(e, value), left)
-        for sink, _, total in self.in_memory:
-            value, cursor = (
-                total.widened(e, e.splat(self.values[sink.value])),
-                self.cursors[sink.slot],
-            )
-            row_id = None if sink.row is None else self.values[sink.row]
-            if row_id is None or cursor.inner is not Stride.ZERO:
-                self._add_to_table(total, cursor.at(e, column, row_id), value, mask)
-                continue
-            # Lanes may name the same row, so they take turns. The table has a row for -1.
-            rows = e.splat(row_id)
-            rows = rows if mask is None else e.select(mask, rows, constant_like(rows, -1))
-            for lane in range(e.lanes):
-                place = cursor.at(e, None, e.extract(rows, lane))
-                self._add_to_table(total, place, e.extract(value, lane), None)
+        whole_or_masked(e, left, partial(self._write_streams, column))
+        for one in self.scatters:
+            self._scatter(one, left)
         return self._running_totals(dict(zip(self.running, totals, strict=True)), mask)
+
+    def _load_streams(self, column: Value, mask: Value | None) -> list[Value]:
+        return [self._instruction(self.kernel.code[n], column, mask) for n in self.streams]
+
+    def _write_streams(self, column: Value, mask: Value | None) -> None:
+        e = self.e
+        for sink in self.stores:
+            value, cursor = to_memory(e, e.splat(self.values[sink.value])), self.cursors[sink.slot]
+            place = cursor.at(e, column)
+            as_usual = partial(store, e, place, value, mask)
+            if mask is None and cursor.inner is Stride.ONE and e.target.is_x86:
+                past_cache = partial(store_past_cache, e, place, value)
+                e.either(e.binary("icmp ne", cursor.extra, 0), past_cache, as_usual)
+            else:
+                as_usual()
+        for sink, _, total in self.by_vector:
+            row = None if sink.row is None else self.values[sink.row]
+            place = self.cursors[sink.slot].at(e, column, row)
+            self._add_to_table(total, place, self._widened(sink, total), mask)
+
+    def _scatter(self, scatter: _Reduction, left: Value | None) -> None:
+        """Lanes may name the same row, so they take turns. The table has a row for -1."""
+        e, (sink, _, total) = self.e, scatter
+        assert sink.row is not None
+        values, rows = (
+            e.spilled(self._widened(sink, total)),
+            e.spilled(e.splat(self.values[sink.row])),
+        )
+        lanes = integer(e.lanes)
+        with e.loop(
+            integer(0), lanes if left is None else e.intrinsic("smin", left, lanes), 1
+        ) as loop:
+            element = memory_type(total.dtype)
+            value = load(e, e.advance(values, element, loop.index), element, 0, None)
+            place = self.cursors[sink.slot].at(e, None, e.field(rows, loop.index))
+            self._add_to_table(total, place, value, None)
+
+    def _widened(self, sink: Sink, total: Total) -> Value:
+        return total.widened(self.e, self.e.splat(self.values[sink.value]))
 
     def _running_totals(self, totals: dict[_Reduction, Value], mask: Value | None) -> list[Value]:
         """A selected value is often rare, as a lane's maximum is, so idle vectors are skipped."""
@@ -194,7 +232,7 @@ class _Renderer:
 
         def updated(sinks: list[_Reduction]) -> Iterator[Value]:
             for one in sinks:
-                value = one.total.widened(e, e.splat(self.values[one.sink.value]))
+                value = self._widened(one.sink, one.total)
                 value = value if mask is None else e.select(mask, value, one.total.start(e))
                 yield one.total.combined(e, totals[one], value)
 
@@ -207,17 +245,6 @@ class _Renderer:
             totals.update(zip(sinks, after, strict=True))
         return list(totals.values())
 
-    def _store(self, cursor: Cursor, place: Value, value: Value, left: Value | None) -> None:
-        e = self.e
-        as_usual = partial(store, e, place, value, None if left is None else first_lanes(e, left))
-        if cursor.inner is not Stride.ONE or not e.target.is_x86:
-            as_usual()
-            return
-        wanted = e.binary("icmp ne", cursor.extra, 0)
-        if left is not None:
-            wanted = e.binary("and", wanted, e.binary("icmp sge", left, e.lanes))
-        e.either(wanted, partial(store_past_cache, e, place, value), as_usual)
-
     def _add_to_table(self, total: Total, place: Value, value: Value, mask: Value | None) -> None:
         so_far = load(self.e, place, value.element, value.lanes, mask)
         store(self.e, place, total.combined(self.e, so_far, value), mask)
@@ -225,7 +252,7 @@ class _Renderer:
     def _run_code(self, column: Value | None, mask: Value | None) -> None:
         """The instructions that vary along the row, or with no `column` those that do not."""
         for number, instruction in enumerate(self.kernel.code):
-            if self.varies[number] == (column is not None):
+            if self.varies[number] == (column is not None) and number not in self.streams:
                 self.values[number] = self._instruction(instruction, column, mask)
 
     def _instruction(

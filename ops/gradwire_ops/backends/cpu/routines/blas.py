@@ -142,7 +142,7 @@ def multiply(call: LibraryCall, workers: Workers) -> list[NativeCall] | None:
         *(field for axis in axes for field in axis),
     ]
     chunks = results * m_spans * n_spans * prod(batch_spans)
-    work = _multiply_adds(node) * BLAS_COSTS[node.dtype] // 2 + prod(batch) * _MATRIX_COST
+    work = _multiply_adds(node) * BLAS_COSTS[node.dtype] + prod(batch) * _MATRIX_COST
     return [NativeCall(Product(n == 1), fields, work, chunks, min(threads, chunks)), *after]
 
 

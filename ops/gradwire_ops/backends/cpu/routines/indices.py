@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, integer
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, integer
 from gradwire_ops.backends.cpu.codegen.instructions import compute
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, store
-from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_vector, over_items
+from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, for_vectors, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.plan.kernel import LibraryCall
@@ -24,13 +24,16 @@ class IndexCheck(NamedTuple):
         element = memory_type(self.dtype)
         indices, output = e.argument(_INDICES, "ptr"), e.argument(_OUTPUT, "ptr")
         extent = e.splat(e.argument(_EXTENT))
-        with each_vector(e) as (first, mask):
+
+        def check(first: Value, mask: Value | None) -> None:
             given = load(e, e.advance(indices, element, first), element, e.lanes, mask)
             ids = compute(e, "cast", [given], self.dtype, INT64)
             if self.dtype in SIGNED:
                 ids = e.select(e.binary("icmp slt", ids, 0), e.binary("add", ids, extent), ids)
             e.leave_if(e.any_lane(e.binary("icmp uge", ids, extent)), integer(1))
             store(e, e.place(output, first), ids, mask)
+
+        for_vectors(e, check)
 
 
 def check_indices(call: LibraryCall, workers: Workers) -> list[NativeCall]:

@@ -1,13 +1,14 @@
 """For routines whose work is a number of independent items, which threads take in chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from gradwire_ops.backends.cpu.codegen.arguments import HEADER
 from gradwire_ops.backends.cpu.codegen.emitter import CHUNK, Emitter, Value
-from gradwire_ops.backends.cpu.codegen.memory import first_lanes
+from gradwire_ops.backends.cpu.codegen.memory import whole_or_masked
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Source
-from gradwire_ops.plan.chunks import CHUNK_WORK
+from gradwire_ops.plan.chunks import CHUNK_WORK, threads_for
 
 # A routine's own fields start at `FIRST_FIELD`.
 ITEMS, _SPAN, FIRST_FIELD = range(HEADER, HEADER + 3)
@@ -21,12 +22,11 @@ def each_item(e: Emitter) -> Iterator[Value]:
         yield loop.index
 
 
-@contextmanager
-def each_vector(e: Emitter) -> Iterator[tuple[Value, Value]]:
-    """The first item of each, and the mask of those that exist."""
+def for_vectors(e: Emitter, write: Callable[[Value, Value | None], None]) -> None:
+    """`write` is given the first item of a vector, and a mask if some of its items do not exist."""
     first, stop = _bounds(e)
     with e.loop(first, stop, e.lanes) as loop:
-        yield loop.index, first_lanes(e, e.binary("sub", stop, loop.index))
+        whole_or_masked(e, e.binary("sub", stop, loop.index), partial(write, loop.index))
 
 
 def over_items(
@@ -35,8 +35,10 @@ def over_items(
     """`cost` is that of one item, in additions."""
     span = -(-CHUNK_WORK // cost)
     span -= span % _ROUND if span > _ROUND else 0
-    chunks = -(-items // span)
-    return NativeCall(source, [items, span, *fields], items * cost, chunks, min(threads, chunks))
+    chunks, work = -(-items // span), items * cost
+    return NativeCall(
+        source, [items, span, *fields], work, chunks, threads_for(work, chunks, threads)
+    )
 
 
 def _bounds(e: Emitter) -> tuple[Value, Value]:

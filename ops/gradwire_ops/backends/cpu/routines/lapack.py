@@ -42,6 +42,8 @@ TRTRS = Primitive("trtrs", _OVERWRITES, attributes=("form",))
 _REFUSED_BY = {GETRF: "solve", POTRF: "cholesky"}
 # In additions: starting one matrix. Small ones also run far below LAPACK's full rate.
 _MATRIX_COST, _SMALL = 2**12, 256
+# With smaller matrices, threads spend their time waiting for OpenBLAS's lock on its buffers.
+_LEAST_SHARED = 16
 # Then an address and the bytes of one matrix: the input, its copy, and what else the routine uses.
 _ROUTINE, _ORDER, _SIDES, _FORM, _ARRAYS = range(FIRST_FIELD, FIRST_FIELD + 5)
 
@@ -114,7 +116,7 @@ def call_lapack(call: LibraryCall, workers: Workers) -> list[NativeCall]:
     for view in [given, *call.results, *others, given, given][:4]:
         fields += Address.of(view), prod(view.shape) // count * view.buffer.dtype.itemsize
     cost = order * sides * (order + _SMALL) + _MATRIX_COST
-    threads = workers.count if workers.own_blas else 1
+    threads = workers.count if workers.own_blas and order >= _LEAST_SHARED else 1
     native = over_items(EachMatrix(node.op.name), count, cost, fields, threads)
     name = _REFUSED_BY.get(node.op, "solve")
     return [

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, integer
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, integer
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, offsets_along, store
-from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_vector, over_items
+from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, for_vectors, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Scratch
 from gradwire_ops.plan.arena import aligned
 from gradwire_ops.plan.kernel import Stride
@@ -21,8 +21,7 @@ _CELL_COST = 4
 class Fill(NamedTuple):
     def write(self, e: Emitter) -> None:
         table, pattern = e.argument(_TABLE, "ptr"), e.splat(e.argument(_PATTERN))
-        with each_vector(e) as (word, mask):
-            store(e, e.place(table, word), pattern, mask)
+        for_vectors(e, lambda word, mask: store(e, e.place(table, word), pattern, mask))
 
 
 class Combine(NamedTuple):
@@ -39,7 +38,8 @@ class Combine(NamedTuple):
             e.argument(_PART_STRIDE),
             memory_type(total.dtype),
         )
-        with each_vector(e) as (cell, mask):
+
+        def combine(cell: Value, mask: Value | None) -> None:
             first = e.advance(table, element, cell)
             with e.loop(integer(1), parts, 1, [load(e, first, element, e.lanes, mask)]) as loop:
                 part = e.advance(first, element, e.binary("mul", loop.index, stride))
@@ -48,6 +48,8 @@ class Combine(NamedTuple):
             result = total.narrowed(e, loop.carried[0])
             at = offsets_along(e, Stride.OTHER, integer(2), cell) if self.is_half else cell
             store(e, e.advance(output, result.element, at), result, mask)
+
+        for_vectors(e, combine)
 
 
 class Table:

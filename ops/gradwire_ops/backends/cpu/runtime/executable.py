@@ -21,7 +21,7 @@ from gradwire_ops.plan.lifetimes import Usage, lifetimes
 from gradwire_ops.tensor.dtypes import OPAQUE
 
 # In additions: some tenths of a millisecond, and starting one native call.
-_BRIEF_WORK, _CALL_COST = 2**23, 2**10
+_BRIEF_WORK, _CALL_COST = 3 * 2**23, 2**10
 
 
 class HostCall(NamedTuple):

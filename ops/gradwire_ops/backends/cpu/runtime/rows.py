@@ -14,7 +14,7 @@ from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Scratch
 from gradwire_ops.backends.cpu.runtime.launch import kernel_calls
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.arena import aligned
-from gradwire_ops.plan.chunks import Cut
+from gradwire_ops.plan.chunks import Cut, threads_for
 from gradwire_ops.plan.kernel import Rows
 from gradwire_ops.plan.rows import written_by_row
 
@@ -54,7 +54,8 @@ def rows_calls(step: Rows, needed: Collection[Node], threads: int) -> list[Nativ
             places[buffer] = home_bytes
             home_bytes += aligned(buffer.nbytes // rows * step.span)
 
-    blocks, threads = parts[0].kernel.chunks, parts[0].kernel.threads
+    blocks, work = parts[0].kernel.chunks, sum(part.kernel.work for part in parts)
+    threads = threads_for(work, blocks, threads)
     homes, kernels, pairs, first = Scratch(threads * home_bytes), [], [], 0
     for launch, part in zip(step.launches, parts, strict=True):
         fields = list(part.kernel.fields)
@@ -71,6 +72,6 @@ def rows_calls(step: Rows, needed: Collection[Node], threads: int) -> list[Nativ
     fields = [Address(homes), home_bytes, len(kernels), count, len(pairs), *kernels, *pairs]
     return [
         *(call for part in parts for call in part.before),
-        NativeCall(BlockOfRows(), fields, sum(one.work for one in kernels), blocks, threads),
+        NativeCall(BlockOfRows(), fields, work, blocks, threads),
         *(call for part in parts for call in part.after),
     ]
