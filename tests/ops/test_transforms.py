@@ -36,7 +36,7 @@ def sampled():
 
 def evaluate(roots, inputs, engine="reference"):
     executable = RUNTIME._devices.engines["cpu", engine].load(roots)
-    values = {node: np.asarray(inputs[node.attrs.name], order="C") for node in executable.inputs}
+    values = [np.asarray(inputs[node.attrs.name], order="C") for node in executable.inputs]
     return executable.run(values, RunContext(), ())
 
 

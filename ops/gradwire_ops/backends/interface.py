@@ -1,6 +1,6 @@
 """What the runtime asks of an engine on a device."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from gradwire_ops.backends.context import RunContext
@@ -33,12 +33,13 @@ class Executable(Protocol):
         """Whether it is compiled, and known to run in a fraction of a millisecond."""
 
     def run(
-        self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
+        self, inputs: Sequence[Any], context: RunContext, resident: Collection[int]
     ) -> list[Any]:
         """A value for each root: a pattern, or a contiguous array.
 
-        Inputs are patterns, contiguous host arrays, or `DeviceArray`s on this very device. The
-        roots at the positions in `resident` stay on the device; the rest come to the host.
+        Inputs follow `inputs`. They are patterns, contiguous host arrays, or `DeviceArray`s
+        on this very device. The roots at the positions in `resident` stay there; the rest
+        come to the host.
         """
 
 

@@ -1,6 +1,6 @@
 """The reference engine: the graph, op by op, on NumPy. It is the fallback and the yardstick."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -60,9 +60,9 @@ class ReferenceExecutable:
         return Plan(tuple(steps), self.inputs, self._constants, tuple(map(whole, self._outputs)))
 
     def run(
-        self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
+        self, inputs: Sequence[Any], context: RunContext, resident: Collection[int]
     ) -> list[Any]:
-        values = {**self._constants, **inputs}
+        values = self._constants | dict(zip(self.inputs, inputs, strict=True))
         value_of, stop = values.__getitem__, context.stop
         with np.errstate(all="ignore"):
             for node, function, released in self._steps:

@@ -1,7 +1,7 @@
 """A call that has been checked and planned, and can now be run."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +16,15 @@ from gradwire_ops.run.checks import InputCheck, needed_values
 from gradwire_ops.tensor.dense import DeviceArray
 from gradwire_ops.tensor.dtypes import OPAQUE
 from gradwire_ops.tensor.sparse import Sparse
-from gradwire_ops.tensor.values import Input, Tensor, TensorSpec
+from gradwire_ops.tensor.values import Tensor, TensorSpec
 
 
-class Prepared(NamedTuple):
-    """All of a job that does not depend on the call's data. A dry run has no executable."""
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """All of a job that does not depend on the call's data. A dry run has no executable.
+
+    `reads` names the tensor behind each input of the executable.
+    """
 
     outputs: dict[str, TensorSpec]
     checks: tuple[InputCheck, ...]
@@ -31,6 +35,7 @@ class Prepared(NamedTuple):
     is_trivial: bool
     repays_gpu: bool
     executable: Executable | None
+    reads: tuple[str, ...]
     warnings: tuple[Advice, ...]
 
 
@@ -49,53 +54,48 @@ class Job:
         self.work, self.origin, self.peak_bytes = prepared.work, prepared.origin, 0
         self.warnings, self.is_brief = prepared.warnings, False
         self._keep, self._workers = call.keep, workers
-        self._executable = prepared.executable
-        self._inputs: dict[Node, Any] = {}
-        self._to_copy: list[Node] = []
-        if prepared.executable is not None:
-            self._bind(call.inputs, prepared.executable)
-            self.is_brief = (
-                prepared.is_trivial if self.engine == "reference" else prepared.executable.is_brief
+        self._executable = executable = prepared.executable
+        self._inputs: list[Any] = []
+        self._to_copy: list[int] = []
+        if executable is not None:
+            self.peak_bytes = executable.peak_bytes
+            self.is_brief = executable.is_brief or (
+                prepared.is_trivial and self.engine == "reference"
             )
+            self._inputs = list(map(call.inputs.__getitem__, prepared.reads))
+            for at, value in enumerate(self._inputs):
+                if type(value) is not np.ndarray or not value.flags.carray:
+                    self._adapt(at, executable)
 
     def run(self, context: RunContext) -> dict[str, Tensor]:
         """Outputs are contiguous, and may share memory with inputs or with one another."""
         assert self._executable is not None
         self._workers.limit_blas()
-        inputs = self._inputs
-        if self._to_copy:
-            inputs = inputs | {node: _copy(inputs[node], context) for node in self._to_copy}
+        inputs = self._inputs.copy()
+        for at in self._to_copy:
+            inputs[at] = _copy(inputs[at], context)
         resident = self._resident() if self._keep else ()
         if self.is_brief:
-            values = iter(self._executable.run(inputs, context, resident))
+            values = self._executable.run(inputs, context, resident)
         else:
             with interruptible(context.stop.check):
-                values = iter(self._executable.run(inputs, context, resident))
-        outputs: dict[str, Tensor] = {}
-        for name, spec in self.outputs.items():
-            first = next(values)
-            # A derived pattern may have fewer entries than there was room for.
-            outputs[name] = (
-                first if spec.layout == "dense" else Sparse(first, next(values)[: first.nnz])
-            )
-        return outputs
+                values = self._executable.run(inputs, context, resident)
+        if len(values) == len(self.outputs):
+            return dict(zip(self.outputs, values, strict=False))
+        return {name: _tensor(spec, values) for name, spec in self.outputs.items()}
 
-    def _bind(self, inputs: Mapping[str, Input], executable: Executable) -> None:
-        self.peak_bytes, bound = executable.peak_bytes, self._inputs
-        for node in executable.inputs:
-            value: Any = inputs[node.attrs.name]
-            if type(value) is np.ndarray and value.flags.carray:  # As nearly all stored ones are.
-                bound[node] = value
-                continue
-            bound[node] = value = _part(node, value)
-            if isinstance(value, np.ndarray):
-                misaligned = node in executable.aligned_inputs and not value.flags.aligned
-                usable = value.flags.c_contiguous and not misaligned
-            else:
-                usable = node.dtype == OPAQUE or value.device == self.device
-            if not usable:
-                self._to_copy.append(node)
-                self.peak_bytes += node.nbytes
+    def _adapt(self, at: int, executable: Executable) -> None:
+        """For an input that is not a plain array: the part that is read, and whether to copy it."""
+        node = executable.inputs[at]
+        value = self._inputs[at] = _part(node, self._inputs[at])
+        if isinstance(value, np.ndarray):
+            misaligned = node in executable.aligned_inputs and not value.flags.aligned
+            usable = value.flags.c_contiguous and not misaligned
+        else:
+            usable = node.dtype == OPAQUE or value.device == self.device
+        if not usable:
+            self._to_copy.append(at)
+            self.peak_bytes += node.nbytes
 
     def _resident(self) -> set[int]:
         """The positions, among the roots, of the values of the outputs to keep."""
@@ -105,6 +105,13 @@ class Job:
             if name in self._keep:
                 resident.add(position)
         return resident
+
+
+def _tensor(spec: TensorSpec, values: list[Any]) -> Any:
+    """It takes its own from the front of `values`."""
+    first = values.pop(0)
+    # A derived pattern may have fewer entries than there was room for.
+    return first if spec.layout == "dense" else Sparse(first, values.pop(0)[: first.nnz])
 
 
 def _part(node: Node, tensor: Any) -> Any:

@@ -16,7 +16,7 @@ from gradwire_ops.run.devices import DeviceInfo, Devices
 from gradwire_ops.run.explanation import Explanation
 from gradwire_ops.run.job import Job, Prepared
 from gradwire_ops.run.mistakes import with_float_input
-from gradwire_ops.run.signature import Signature, plain_signature, signature_of
+from gradwire_ops.run.signature import Signature, key_of, signature_of
 from gradwire_ops.run.trace import Trace, trace
 from gradwire_ops.run.workload import Workload
 from gradwire_ops.tensor.dense import ShapeOnly
@@ -97,7 +97,7 @@ class Runtime:
             return None
         if self._devices.has_gpus and any(device_of(x) != "cpu" for x in call.inputs.values()):
             return None
-        prepared = self._plans.get((plain_signature(call), "cpu", call.engine), count_miss=False)
+        prepared = self._plans.get((key_of(call), trace, "cpu", call.engine), count_miss=False)
         if prepared is None or (prepared.checks and not prepared.is_trivial):
             return None
         if prepared.repays_gpu and call.device == "auto" and not call.stored:
@@ -131,7 +131,7 @@ class Runtime:
         choice = self._devices.choose(call, traced.workload)
         if call.dry_run:
             return self._prepared(traced, choice, None)
-        plan_key = key, choice[0], call.engine
+        plan_key = key_of(call), tracer, choice[0], call.engine
         prepared = self._plans.get(plan_key)
         if prepared is None:
             traced.workload.check_possible()
@@ -163,6 +163,7 @@ class Runtime:
             workload.is_trivial,
             workload.repays_gpu(self._devices.workers.count),
             executable,
+            tuple(node.attrs.name for node in (executable.inputs if executable else ())),
             found.warnings,
         )
 

@@ -1,7 +1,8 @@
 """All of a call but its data: what tracing may know, and the key under which plans are cached."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, TensorSpec, spec_of
 
 MAX_TENSORS = 1024
+
+_ARRAYS = frozenset([np.ndarray])
+_DTYPE_AND_SHAPE = attrgetter("dtype", "shape")
 
 
 class Sent(NamedTuple):
@@ -41,12 +45,6 @@ class Signature(NamedTuple):
 
 
 def signature_of(call: Call) -> Signature:
-    target, mode, inputs, *rest = plain_signature(call)
-    return Signature(target, mode, tuple(map(Sent._make, inputs)), *rest)
-
-
-def plain_signature(call: Call) -> tuple[Any, ...]:
-    """An equal of the signature, in plain tuples, which take a third of the time to make."""
     if len(call.inputs) > MAX_TENSORS:
         raise InvalidRequestError(
             f"the request has {len(call.inputs)} tensors; the limit is {MAX_TENSORS}", "inputs"
@@ -58,17 +56,24 @@ def plain_signature(call: Call) -> tuple[Any, ...]:
     else:
         attrs = ()
     # In one order however they were sent, since the order of addition decides the last bit.
-    inputs = [
-        (name, "typed", x.dtype, x.shape, None, None)
-        if type(x) is np.ndarray
-        else _describe(name, x, call)
-        for name, x in sorted(call.inputs.items())
-    ]
+    inputs = tuple([_describe(name, call.inputs[name], call) for name in sorted(call.inputs)])
     outputs = None if call.outputs is None else tuple(call.outputs)
-    return call.target, call.mode, tuple(inputs), attrs, outputs, call.cast, repr(attrs)
+    return Signature(call.target, call.mode, inputs, attrs, outputs, call.cast, repr(attrs))
+
+
+def key_of(call: Call) -> Hashable:
+    """It tells calls apart just as their signatures do, and is usually much quicker to make."""
+    names = sorted(call.inputs)
+    tensors = list(map(call.inputs.__getitem__, names))
+    if call.attrs or not _ARRAYS.issuperset(map(type, tensors)):
+        return signature_of(call)
+    outputs = None if call.outputs is None else tuple(call.outputs)
+    return call.target, call.mode, outputs, call.cast, *names, *map(_DTYPE_AND_SHAPE, tensors)
 
 
 def _describe(name: str, value: Input, call: Call) -> Sent:
+    if isinstance(value, np.ndarray):
+        return Sent(name, "typed", value.dtype, value.shape)
     if isinstance(value, BareList):
         return Sent(name, "list", value.array.dtype, value.array.shape)
     if isinstance(value, Sparse):

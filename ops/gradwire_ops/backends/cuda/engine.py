@@ -1,6 +1,6 @@
 """Runs a plan on a GPU."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import prod
 from traceback import clear_frames
 from typing import Any
@@ -81,10 +81,11 @@ class GpuExecutable:
         self.peak_bytes = lifetimes(list(map(_host_usage, self.steps)), kept).peak_bytes + returned
 
     def run(
-        self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
+        self, inputs: Sequence[Any], context: RunContext, resident: Collection[int]
     ) -> list[Any]:
         with self._gpu.session() as session, np.errstate(all="ignore"):
-            buffers = Buffers(session, context, {**self._constants, **inputs})
+            given = self._constants | dict(zip(self.inputs, inputs, strict=True))
+            buffers = Buffers(session, context, given)
             try:
                 self._run_steps(buffers, context)
                 outputs = self._collect(buffers, resident)

@@ -1,6 +1,6 @@
 """A plan that is ready to run on the CPU: one native call, unless some steps are left to NumPy."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 from struct import Struct
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ from gradwire_ops.backends.cpu.runtime.regions import Regions
 from gradwire_ops.backends.cpu.runtime.tape import Tape
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.errors import RefusalError
-from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.kernel import LibraryCall, Plan, Step
 from gradwire_ops.plan.lifetimes import Usage, lifetimes
 from gradwire_ops.tensor.dtypes import OPAQUE
@@ -75,7 +74,7 @@ class CpuExecutable:
         return self._is_short and self._linker.is_linked
 
     def run(
-        self, inputs: Mapping[Node, Any], context: RunContext, resident: Collection[int]
+        self, inputs: Sequence[Any], context: RunContext, resident: Collection[int]
     ) -> list[Any]:
         linked, _held = self._linker.linked()
         tapes, regions = iter(linked), self._regions.allocate(inputs, context)

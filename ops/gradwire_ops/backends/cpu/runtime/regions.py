@@ -1,7 +1,9 @@
 """Where a run's buffers lie: each is at an offset, planned ahead, in one of a list of arrays."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
+from itertools import starmap
 from math import prod
+from threading import local
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,16 @@ from gradwire_ops.tensor.dtypes import OPAQUE
 
 # A smaller output comes straight from NumPy, and so is not aligned enough to hold other buffers.
 _LARGE_OUTPUT = 2**16
-# A smaller arena is sooner allocated than borrowed.
-_LARGE_ARENA = 2**19
+# An arena up to this size is its thread's own, which takes no time to get and is often cached.
+_SMALL_ARENA = 2**19
+
+
+class _ThisThread(local):
+    def __init__(self) -> None:
+        self.arena = allocate_fresh(_SMALL_ARENA)
+
+
+_THIS_THREAD = _ThisThread()
 
 
 class Regions:
@@ -33,12 +43,7 @@ class Regions:
         self, plan: Plan, uses: Sequence[Collection[Buffer]], late: Sequence[Node]
     ) -> None:
         given: list[Buffer] = [STOP, *plan.inputs, *plan.constants, *late]
-        lives: dict[Hashable, Tenancy] = {}
-        for step, buffers in enumerate(uses):
-            for buffer in buffers:
-                lives[buffer] = lives.get(buffer, Tenancy(buffer.nbytes, step, 0))._replace(
-                    last=step
-                )
+        lives = _lives(uses)
         for buffer in given:
             lives.pop(buffer, None)
         # An output is made in its own shape, where that is the whole of its buffer.
@@ -55,20 +60,20 @@ class Regions:
         self.places: dict[Any, tuple[int, int]] = places | {one: (at, 0) for at, one in regions}
         self.nbytes = self._arena_bytes + sum(node.nbytes for node in outputs)
         self._large, self._small = ([(shapes[n], n.dtype) for n in some] for some in (large, small))
-        self._inputs, self._rest = plan.inputs, [*plan.constants.values(), *(None for _ in late)]
+        self._rest = [*plan.constants.values(), *(None for _ in late)]
         self._outputs = [
             (view, self.places[view.buffer][0] if shapes.get(view.buffer) == view.shape else None)
             for view in plan.outputs
         ]
 
-    def allocate(self, inputs: Mapping[Node, Any], context: RunContext) -> list[Any]:
-        allocate = context.allocate if self._arena_bytes >= _LARGE_ARENA else allocate_fresh
+    def allocate(self, inputs: Sequence[Any], context: RunContext) -> list[Any]:
+        nbytes = self._arena_bytes
         return [
-            *[context.empty(*output) for output in self._large],
-            allocate(self._arena_bytes),
-            *[np.empty(*output) for output in self._small],
+            *starmap(context.empty, self._large),
+            _THIS_THREAD.arena if nbytes <= _SMALL_ARENA else context.allocate(nbytes),
+            *starmap(np.empty, self._small),
             context.stop.cell,
-            *[inputs[node] for node in self._inputs],
+            *inputs,
             *self._rest,
         ]
 
@@ -91,3 +96,12 @@ class Regions:
             return rest[: prod(view.shape)].reshape(view.shape)
         strides = [stride * rest.itemsize for stride in view.strides]
         return np.lib.stride_tricks.as_strided(rest, view.shape, strides, writeable=False)
+
+
+def _lives(uses: Sequence[Collection[Buffer]]) -> dict[Hashable, Tenancy]:
+    lives: dict[Hashable, Tenancy] = {}
+    for step, buffers in enumerate(uses):
+        for buffer in buffers:
+            first = lives[buffer].first if buffer in lives else step
+            lives[buffer] = Tenancy(buffer.nbytes, first, step)
+    return lives
