@@ -1,1 +1,1 @@
-"""From a graph to the steps that compute it: lowering, fusion, lifetimes and memory."""
+"""From a graph to the steps that compute it: fusion, loops, and where buffers lie."""

@@ -68,7 +68,8 @@ def key_of(call: Call) -> Hashable:
     if call.attrs or not _ARRAYS.issuperset(map(type, tensors)):
         return signature_of(call)
     outputs = None if call.outputs is None else tuple(call.outputs)
-    return call.target, call.mode, outputs, call.cast, *names, *map(_DTYPE_AND_SHAPE, tensors)
+    target = call.target.source if type(call.target) is Program else call.target
+    return target, call.mode, outputs, call.cast, *names, *map(_DTYPE_AND_SHAPE, tensors)
 
 
 def _describe(name: str, value: Input, call: Call) -> Sent:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
 from gradwire_ops.backends.cpu.codegen.memory import to_memory
+from gradwire_ops.backends.cpu.codegen.values import Value
 from gradwire_ops.plan.kernel import Instruction, Sink
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, extremes

@@ -1,8 +1,9 @@
 """Where in memory, or at which position, an access is as the loops advance."""
 
 from gradwire_ops.backends.cpu.codegen.arguments import CHUNK_STRIDE, EXTRA, START, STRIDES, slot_at
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.memory import offsets_along
+from gradwire_ops.backends.cpu.codegen.values import Value
 from gradwire_ops.plan.kernel import Stride
 
 

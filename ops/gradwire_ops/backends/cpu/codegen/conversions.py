@@ -1,7 +1,8 @@
 """Casts in LLVM IR. Half types are held as their 16 bits."""
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, constant_like
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.memory import register_type
+from gradwire_ops.backends.cpu.codegen.values import Value, constant, constant_like
 from gradwire_ops.tensor.dtypes import BFLOAT16, FLOAT16, FLOATS, SIGNED, DType
 
 _REBIAS = (127 - 15) << 23

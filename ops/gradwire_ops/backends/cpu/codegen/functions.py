@@ -9,8 +9,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, constant_like
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.jit import link
+from gradwire_ops.backends.cpu.codegen.values import Value, constant, constant_like
 
 
 class _Format(NamedTuple):

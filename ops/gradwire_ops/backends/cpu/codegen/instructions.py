@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradwire_ops.backends.cpu.codegen.conversions import convert
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, constant_like
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.functions import transcendental
 from gradwire_ops.backends.cpu.codegen.memory import register_type
+from gradwire_ops.backends.cpu.codegen.values import Value, constant, constant_like
 from gradwire_ops.tensor.dtypes import FLOAT32, FLOAT64, SIGNED, DType
 
 # For floats, signed integers, and unsigned integers or bool.

@@ -2,14 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from gradwire_ops.backends.cpu.codegen.emitter import (
-    ARGS,
-    Emitter,
-    Value,
-    constant,
-    counting,
-    type_of,
-)
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
+from gradwire_ops.backends.cpu.codegen.values import ARGS, Value, constant, counting, type_of
 from gradwire_ops.plan.arena import ALIGNMENT
 from gradwire_ops.plan.kernel import Stride
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType

@@ -11,14 +11,7 @@ from typing import NamedTuple
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.addressing import Cursor
 from gradwire_ops.backends.cpu.codegen.arguments import axis_at, leave_if_stopped
-from gradwire_ops.backends.cpu.codegen.emitter import (
-    CHUNK,
-    Emitter,
-    Value,
-    constant,
-    constant_like,
-    integer,
-)
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
 from gradwire_ops.backends.cpu.codegen.memory import (
     first_lanes,
@@ -29,6 +22,7 @@ from gradwire_ops.backends.cpu.codegen.memory import (
     to_memory,
     whole_or_masked,
 )
+from gradwire_ops.backends.cpu.codegen.values import CHUNK, Value, constant, constant_like, integer
 from gradwire_ops.plan.chunks import Route
 from gradwire_ops.plan.costs import is_double
 from gradwire_ops.plan.kernel import Instruction, Kernel, Sink, Stride
@@ -183,8 +177,8 @@ class _Renderer:
         self.values.update(zip(self.streams, streams, strict=True))
         self._run_code(column, mask)
         whole_or_masked(e, left, partial(self._write_streams, column))
-        for one in self.scatters:
-            self._scatter(one, left)
+        if self.scatters:
+            self._scatter(left)
         return self._running_totals(dict(zip(self.running, totals, strict=True)), mask)
 
     def _load_streams(self, column: Value, mask: Value | None) -> list[Value]:
@@ -206,22 +200,24 @@ class _Renderer:
             place = self.cursors[sink.slot].at(e, column, row)
             self._add_to_table(total, place, self._widened(sink, total), mask)
 
-    def _scatter(self, scatter: _Reduction, left: Value | None) -> None:
+    def _scatter(self, left: Value | None) -> None:
         """Lanes may name the same row, so they take turns. The table has a row for -1."""
-        e, (sink, _, total) = self.e, scatter
-        assert sink.row is not None
-        values, rows = (
-            e.spilled(self._widened(sink, total)),
-            e.spilled(e.splat(self.values[sink.row])),
-        )
-        lanes = integer(e.lanes)
+        e, lanes = self.e, integer(self.e.lanes)
+        rows = {sink.row for sink, _, _ in self.scatters if sink.row is not None}
+        ids: dict[int | None, Value] = {
+            row: e.spilled(e.splat(self.values[row])) for row in sorted(rows)
+        }
+        values = [e.spilled(self._widened(sink, total)) for sink, _, total in self.scatters]
         with e.loop(
             integer(0), lanes if left is None else e.intrinsic("smin", left, lanes), 1
         ) as loop:
-            element = memory_type(total.dtype)
-            value = load(e, e.advance(values, element, loop.index), element, 0, None)
-            place = self.cursors[sink.slot].at(e, None, e.field(rows, loop.index))
-            self._add_to_table(total, place, value, None)
+            row_ids = {row: e.field(vector, loop.index) for row, vector in ids.items()}
+            for (sink, _, total), vector in zip(self.scatters, values, strict=True):
+                element = memory_type(total.dtype)
+                value = load(e, e.advance(vector, element, loop.index), element, 0, None)
+                self._add_to_table(
+                    total, self.cursors[sink.slot].at(e, None, row_ids[sink.row]), value, None
+                )
 
     def _widened(self, sink: Sink, total: Total) -> Value:
         return total.widened(self.e, self.e.splat(self.values[sink.value]))

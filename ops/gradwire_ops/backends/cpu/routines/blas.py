@@ -7,7 +7,8 @@ import numpy as np
 
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.arguments import HEADER, leave_if_stopped
-from gradwire_ops.backends.cpu.codegen.emitter import ARGS, CHUNK, Emitter, Value, integer
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
+from gradwire_ops.backends.cpu.codegen.values import ARGS, CHUNK, Value, integer
 from gradwire_ops.backends.cpu.routines.fortran import LARGEST_COUNT, routine_address
 from gradwire_ops.backends.cpu.routines.tables import Table
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall

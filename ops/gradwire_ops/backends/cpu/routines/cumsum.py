@@ -3,9 +3,10 @@
 from math import prod
 from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.instructions import compute
 from gradwire_ops.backends.cpu.codegen.memory import first_lanes, load, memory_type, store
+from gradwire_ops.backends.cpu.codegen.values import Value, constant
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_item, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers

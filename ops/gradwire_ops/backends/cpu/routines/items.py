@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from gradwire_ops.backends.cpu.codegen.arguments import HEADER
-from gradwire_ops.backends.cpu.codegen.emitter import CHUNK, Emitter, Value
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.memory import whole_or_masked
+from gradwire_ops.backends.cpu.codegen.values import CHUNK, Value
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Source
 from gradwire_ops.plan.chunks import CHUNK_WORK, threads_for
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, integer
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
+from gradwire_ops.backends.cpu.codegen.values import Value, integer
 from gradwire_ops.backends.cpu.routines.fortran import LARGEST_COUNT, routine_address
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_item, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, constant
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, store
+from gradwire_ops.backends.cpu.codegen.values import constant
 from gradwire_ops.backends.cpu.runtime.linker import Compiler
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.tensor.dense import Array

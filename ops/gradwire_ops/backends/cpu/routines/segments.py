@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, constant, integer
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.instructions import compute
 from gradwire_ops.backends.cpu.codegen.memory import first_lanes, load, memory_type, store
+from gradwire_ops.backends.cpu.codegen.values import Value, constant, integer
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, ITEMS, each_item, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Value, integer
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, offsets_along, store
+from gradwire_ops.backends.cpu.codegen.values import Value, integer
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, for_vectors, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Scratch
 from gradwire_ops.plan.arena import aligned

@@ -21,8 +21,9 @@ from gradwire_ops.backends.cpu.codegen.arguments import (
     THREADS,
     leave_if_stopped,
 )
-from gradwire_ops.backends.cpu.codegen.emitter import ARGS, CHUNK, THREAD, Emitter, Value, integer
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.jit import Compiled, Function, host_target
+from gradwire_ops.backends.cpu.codegen.values import ARGS, CHUNK, THREAD, Value, integer
 
 FRAME_REGION, FRAME_OFFSET, STEPS, FIELDS, PAIRS, TAPE_HEADER = range(6)
 # The pool is rows of a cache line each: one of its own, and one for each helper.

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.arguments import FUNCTION, HEADER, SIZE, START, slot_at
-from gradwire_ops.backends.cpu.codegen.emitter import ARGS, CHUNK, THREAD, Emitter, integer
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter
+from gradwire_ops.backends.cpu.codegen.values import ARGS, CHUNK, THREAD, integer
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Scratch
 from gradwire_ops.backends.cpu.runtime.launch import kernel_calls
 from gradwire_ops.graph.node import Node
