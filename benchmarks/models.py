@@ -83,7 +83,7 @@ def rows() -> Iterator[Row]:
         jax.jit(jax.numpy.sin)(1.0)  # JAX starts its compiler, as a server does before it listens.
         steady, first = zip(*map(_measure, models()), strict=True)
     yield from steady
-    yield _geometric_mean("geometric mean", steady, 1)
-    yield _geometric_mean("first call, geometric mean", first, 2)
+    yield _geometric_mean("small models, geometric mean", steady, 1)
+    yield _geometric_mean("their first calls, geometric mean", first, 2)
     worst = min(first, key=lambda row: row.ratio)
     yield Row(**vars(worst) | {"work": f"the worst {worst.work}"})
