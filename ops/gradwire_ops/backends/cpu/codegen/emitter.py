@@ -103,13 +103,9 @@ class Emitter:
 
     def by_reference(self, number: Value) -> Value:
         """The address of a copy in 32 bits, as Fortran takes its numbers and letters."""
-        return self.spilled(self.convert("trunc", number, "i32"))
-
-    def spilled(self, value: Value) -> Value:
-        """The address of a copy on the stack."""
         place = Value("ptr", 0, f"%{self._fresh('v')}")
-        self._entry[f"{place.name} = alloca {value.type}"] = None
-        self.effect(f"store {value}, {place}")
+        self._entry[f"{place.name} = alloca i32"] = None
+        self.effect(f"store {self.convert('trunc', number, 'i32')}, {place}")
         return place
 
     def copy(self, target: Value, source: Value, nbytes: Value) -> None:
@@ -133,10 +129,11 @@ class Emitter:
             vector.element, vector.lanes, f"insertelement {vector}, {value}, i32 {lane}"
         )
 
-    def extract(self, vector: Value, lane: int) -> Value:
+    def extract(self, vector: Value, lane: Value | int) -> Value:
         if not vector.lanes:
             return vector
-        return self.pure(vector.element, 0, f"extractelement {vector}, i32 {lane}")
+        number = integer(lane) if isinstance(lane, int) else lane
+        return self.pure(vector.element, 0, f"extractelement {vector}, {number}")
 
     def shuffle(self, vector: Value, lanes: Sequence[int], second: Value | None = None) -> Value:
         other = vector._replace(name="poison") if second is None else second

@@ -202,22 +202,27 @@ class _Renderer:
 
     def _scatter(self, left: Value | None) -> None:
         """Lanes may name the same row, so they take turns. The table has a row for -1."""
-        e, lanes = self.e, integer(self.e.lanes)
-        rows = {sink.row for sink, _, _ in self.scatters if sink.row is not None}
-        ids: dict[int | None, Value] = {
-            row: e.spilled(e.splat(self.values[row])) for row in sorted(rows)
-        }
-        values = [e.spilled(self._widened(sink, total)) for sink, _, total in self.scatters]
-        with e.loop(
-            integer(0), lanes if left is None else e.intrinsic("smin", left, lanes), 1
-        ) as loop:
-            row_ids = {row: e.field(vector, loop.index) for row, vector in ids.items()}
-            for (sink, _, total), vector in zip(self.scatters, values, strict=True):
-                element = memory_type(total.dtype)
-                value = load(e, e.advance(vector, element, loop.index), element, 0, None)
-                self._add_to_table(
-                    total, self.cursors[sink.slot].at(e, None, row_ids[sink.row]), value, None
-                )
+        e = self.e
+        vectors = [
+            (e.splat(self.values[sink.row]), self._widened(sink, total))
+            for sink, _, total in self.scatters
+            if sink.row is not None
+        ]
+
+        def add(lane: Value | int) -> None:
+            for (sink, _, total), (rows, values) in zip(self.scatters, vectors, strict=True):
+                place = self.cursors[sink.slot].at(e, None, e.extract(rows, lane))
+                self._add_to_table(total, place, e.extract(values, lane), None)
+
+        def add_lanes(mask: Value | None) -> None:
+            if mask is None or left is None:  # Unrolled, more of its cache misses overlap.
+                for lane in range(e.lanes):
+                    add(lane)
+                return
+            with e.loop(integer(0), left, 1) as loop:
+                add(loop.index)
+
+        whole_or_masked(e, left, add_lanes)
 
     def _widened(self, sink: Sink, total: Total) -> Value:
         return total.widened(self.e, self.e.splat(self.values[sink.value]))
