@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire_ops.backends.tiling import BLAS_COSTS, Tiling, multiply_block
+from gradwire_ops.backends.tiling import BLAS_COSTS, Tiling
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Elementwise, Form
 from gradwire_ops.interruption import checkpoint
@@ -72,7 +72,14 @@ def _product(node: Node, for_blas: Tiling, for_loop: Tiling, x: Array, y: Array)
     # Given other strides, NumPy may run its own loop on floats too.
     fast = all(suits_blas(a.shape, [s // a.itemsize for s in a.strides]) for a in (x, y))
     tiling = for_blas if fast else for_loop
-    result, inner = np.empty(node.shape, node.dtype), tiling.spans(-1)
+    result, inner_spans = np.empty(node.shape, node.dtype), tiling.spans(-1)
     for block in tiling.blocks():
-        multiply_block(x, y, result, block, inner, checkpoint)
+        (*batch, rows, columns), target = block, result[block]
+        for position, inner in enumerate(inner_spans):
+            checkpoint()
+            left, right = x[(*batch, rows, inner)], y[(*batch, inner, columns)]
+            if position:
+                target += np.matmul(left, right)
+            else:
+                np.matmul(left, right, out=target)
     return result

@@ -1,14 +1,12 @@
 """Cuts a matrix product into tiles, each short enough to run without a look at the stop flag."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise, product
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from gradwire_ops.graph.node import Node
-from gradwire_ops.tensor.dense import Array, Shape
+from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DType
 
 # Costs are in float32 multiply-adds by BLAS on one core, where this many take about 0.3 s.
@@ -58,7 +56,7 @@ class Tiling(NamedTuple):
         return self.cut(axis, 2).shortened(blas_cost, cores)
 
     def scratch_bytes(self, dtype: DType) -> int:
-        """What one call of `multiply_block` holds when it is given several inner spans."""
+        """Of one tile's product, which NumPy holds while it is added to the earlier ones."""
         return prod(self.tile[:-1]) * dtype.itemsize
 
     def spans(self, axis: int) -> list[slice]:
@@ -68,22 +66,3 @@ class Tiling(NamedTuple):
     def blocks(self) -> Iterator[tuple[slice, ...]]:
         """Of the result."""
         return product(*map(self.spans, range(len(self.extents) - 1)))
-
-
-def multiply_block(
-    x: Array,
-    y: Array,
-    output: Array,
-    block: tuple[slice, ...],
-    inner_spans: list[slice],
-    check: Callable[[], None],
-) -> None:
-    """Sets a block of `output` to the sum of the products over `inner_spans`, taken in order."""
-    (*batch, rows, columns), target = block, output[block]
-    for position, inner in enumerate(inner_spans):
-        check()
-        left, right = x[(*batch, rows, inner)], y[(*batch, inner, columns)]
-        if position:
-            target += np.matmul(left, right)
-        else:
-            np.matmul(left, right, out=target)

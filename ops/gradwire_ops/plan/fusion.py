@@ -27,9 +27,11 @@ _SUSPECT_SHARE = 3
 def fuse(outputs: Sequence[Node], abilities: Abilities) -> Plan:
     """`outputs` are lowered."""
     plan = _fused(outputs, abilities)
+    if not abilities.reorders:
+        return plan
     # The caller's tensors keep their order, so reordering can scatter more than it saves.
     reordered = [step for step in plan.steps if isinstance(step, Launch) and _is_reordered(step)]
-    if abilities.reorders and sum(map(scattered_work, reordered)) * _SUSPECT_SHARE > _work(plan):
+    if sum(map(scattered_work, reordered)) * _SUSPECT_SHARE > _work(plan):
         return min(plan, _fused(outputs, abilities._replace(reorders=False)), key=_work)
     return plan
 

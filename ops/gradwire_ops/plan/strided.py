@@ -91,7 +91,10 @@ def source_map(node: Node, index_map: IndexMap) -> IndexMap:
 
 def suits_blas(shape: Shape, strides: Sequence[int]) -> bool:
     """Whether BLAS can read such matrices where they lie. Strides are in elements."""
+    return lies_by_columns(shape, strides) or lies_by_columns(shape[:-3:-1], strides[:-3:-1])
+
+
+def lies_by_columns(shape: Shape, strides: Sequence[int]) -> bool:
+    """Whether each column is contiguous, and the next begins no sooner than it ends."""
     (rows, columns), (down, across) = shape[-2:], strides[-2:]
-    by_rows = (columns == 1 or across == 1) and (rows == 1 or down >= columns)
-    by_columns = (rows == 1 or down == 1) and (columns == 1 or across >= rows)
-    return by_rows or by_columns
+    return (rows == 1 or down == 1) and (columns == 1 or across >= rows)

@@ -134,7 +134,7 @@ class _Renderer:
         else:
             first, last = self._interior(start, stop)
             # The leading edge, the middle, the trailing edge; as a loop, to hold the code but once.
-            with e.loop(constant(0, "i64"), constant(2, "i64"), 1, totals) as side:
+            with e.loop(integer(0), integer(2), 1, totals) as side:
                 leading = e.binary("icmp eq", side.index, 0)
                 edge_span = e.select(leading, start, last), e.select(leading, first, stop)
                 totals = self._any_vectors(*edge_span, side.carried)
@@ -151,7 +151,7 @@ class _Renderer:
         """The whole vectors of the row that are inside every pad, and so need no bounds test."""
         e, low, high = self.e, start, stop
         for cursor in self.borders:
-            low = e.intrinsic("smax", low, e.binary("sub", constant(0, "i64"), cursor.row))
+            low = e.intrinsic("smax", low, e.binary("sub", integer(0), cursor.row))
             high = e.intrinsic("smin", high, e.binary("sub", cursor.extra, cursor.row))
         first = e.intrinsic(
             "smin", _whole_vectors(e, start, e.binary("add", low, e.lanes - 1)), stop

@@ -16,7 +16,7 @@ from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.backends.tiling import BLAS_COSTS, LONG_INNER, Tiling
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.kernel import LibraryCall
-from gradwire_ops.plan.strided import View
+from gradwire_ops.plan.strided import View, lies_by_columns
 from gradwire_ops.tensor.dtypes import INT64, component
 
 # In multiply-adds: the least that repays a thread.
@@ -34,7 +34,7 @@ _RESULTS, _RESULT_BYTES, _BATCH_RANK, _ONE, _, _ZERO, _, _AXES = range(HEADER + 
 
 
 class _Axis(NamedTuple):
-    """It is cut into `count` spans. A step along it moves so many bytes in A, B and C."""
+    """It is cut into `spans`. A step along it moves so many bytes in A, B and C."""
 
     extent: int
     spans: int
@@ -175,6 +175,6 @@ def _transposed(view: View) -> View:
 def _form(view: View) -> tuple[int, int]:
     """Whether BLAS takes it as it is or transposed, and the pitch of its contiguous lines."""
     (rows, columns), (down, across) = view.shape[-2:], view.strides[-2:]
-    if (rows == 1 or down == 1) and (columns == 1 or across >= rows):
+    if lies_by_columns(view.shape, view.strides):
         return ord("N"), across if columns > 1 else rows
     return ord("T"), down if rows > 1 else columns

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.instructions import compute
 from gradwire_ops.backends.cpu.codegen.memory import first_lanes, load, memory_type, store
-from gradwire_ops.backends.cpu.codegen.values import Value, constant
+from gradwire_ops.backends.cpu.codegen.values import Value, constant, integer
 from gradwire_ops.backends.cpu.routines.items import FIRST_FIELD, each_item, over_items
 from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers
@@ -25,7 +25,7 @@ class CumsumRoutine(NamedTuple):
     strip: int
 
     def write(self, e: Emitter) -> None:
-        element, zero = memory_type(self.dtype), constant(0, "i64")
+        element, zero = memory_type(self.dtype), integer(0)
         length, width = e.argument(_LENGTH), e.argument(_WIDTH)
         source, output = e.argument(_INPUT, "ptr"), e.argument(_OUTPUT, "ptr")
         across = e.binary("udiv", e.binary("add", width, self.strip - 1), self.strip)

@@ -40,7 +40,6 @@ POTRF = Primitive("potrf", _OVERWRITES)
 GETRS = Primitive("getrs", _OVERWRITES, attributes=("form",))
 TRTRS = Primitive("trtrs", _OVERWRITES, attributes=("form",))
 
-_REFUSED_BY = {GETRF: "solve", POTRF: "cholesky"}
 # In additions: starting one matrix. Small ones also run far below LAPACK's full rate.
 _MATRIX_COST, _SMALL = 2**12, 256
 # With smaller matrices, threads spend their time waiting for OpenBLAS's lock on its buffers.
@@ -119,7 +118,7 @@ def call_lapack(call: LibraryCall, workers: Workers) -> list[NativeCall]:
     cost = order * sides * (order + _SMALL) + _MATRIX_COST
     threads = workers.count if workers.own_blas and order >= _LEAST_SHARED else 1
     native = over_items(EachMatrix(node.op.name), count, cost, fields, threads)
-    name = _REFUSED_BY.get(node.op, "solve")
+    name = "cholesky" if node.op is POTRF else "solve"
     return [
         replace(native, refusal=lambda item, _: unfit_matrix(name, np.unravel_index(item, batch)))
     ]

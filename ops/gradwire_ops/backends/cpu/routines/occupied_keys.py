@@ -7,7 +7,7 @@ import numpy as np
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.memory import load, memory_type, store
-from gradwire_ops.backends.cpu.codegen.values import constant
+from gradwire_ops.backends.cpu.codegen.values import constant, integer
 from gradwire_ops.backends.cpu.runtime.linker import Compiler
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.tensor.dense import Array
@@ -25,7 +25,7 @@ class KeyFinder(NamedTuple):
     def write(self, e: Emitter) -> None:
         element = memory_type(self.key_dtype)
         seen, keys = e.argument(_SEEN, "ptr"), e.argument(_KEYS, "ptr")
-        with e.loop(constant(0, "i64"), e.argument(_COUNT), 1) as loop:
+        with e.loop(integer(0), e.argument(_COUNT), 1) as loop:
             key = load(e, e.advance(keys, element, loop.index), element, 0, None)
             store(e, e.advance(seen, "i8", key), constant(1, "i8"))
 

@@ -14,6 +14,7 @@ from gradwire_ops.backends.cpu.runtime.linker import Compiler, Linker
 from gradwire_ops.backends.cpu.runtime.regions import Regions
 from gradwire_ops.backends.cpu.runtime.tape import Tape
 from gradwire_ops.backends.cpu.runtime.workers import Workers
+from gradwire_ops.backends.reference import by_result
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.plan.kernel import LibraryCall, Plan, Step
 from gradwire_ops.plan.lifetimes import Usage, lifetimes
@@ -95,16 +96,15 @@ class CpuExecutable:
         step = call.step
         operands = [self._regions.array(view, regions) for view in step.operands]
         with np.errstate(all="ignore"):
-            value = call.function(*operands)
-        for view, result in zip(step.results, value if step.node.parts else [value], strict=True):
+            results = by_result(step.node, call.function(*operands))
+        arrays = [x for x in operands if isinstance(x, np.ndarray)]
+        for view in step.results:
+            result = results[view.buffer]
             if view.buffer.dtype != OPAQUE:
                 # An operand's memory will hold other buffers later.
-                arrays = (x for x in operands if isinstance(x, np.ndarray))
                 copy = any(np.may_share_memory(result, x) for x in arrays) or None
-                result = np.array(
-                    result, view.buffer.dtype, order="C" if view.is_contiguous else "F", copy=copy
-                )
-                result = result if view.is_contiguous else result.T
+                laid_out = result if view.is_contiguous else result.T
+                result = np.array(laid_out, view.buffer.dtype, order="C", copy=copy)
             regions[self._regions.places[view.buffer][0]] = result
 
     def _refusal(self, stage: _Native, number: int, regions: Sequence[Any]) -> RefusalError:
