@@ -83,9 +83,17 @@ def test_a_long_chain_is_cut_into_kernels():
         ("logsumexp(x, axis=1)", {"x": (64, 32)}, 3),
     ],
 )
-def test_a_gradient_needs_few_kernels(program, shapes, kernels):
+def test_a_gradient_needs_few_kernels_and_a_new_size_none(program, shapes, kernels):
     plan = explain(program, "grad", {name: np.ones(shape) for name, shape in shapes.items()})
     assert [step.kind for step in plan.steps] == ["kernel"] * kernels
+    runtime, compiled = Runtime(), []
+    for scale in (1, 3):
+        inputs = {
+            k: np.ones([n if n == 1 else n * scale for n in shape]) for k, shape in shapes.items()
+        }
+        run(program, "grad", inputs, engine="fused", runtime=runtime)
+        compiled.append(runtime.cache_stats()["kernels"].misses)
+    assert compiled[0] == compiled[1]
 
 
 @pytest.mark.parametrize(

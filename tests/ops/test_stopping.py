@@ -1,6 +1,7 @@
 """Long work runs in pieces: they give the right answer, and none starts after the stop flag."""
 
 import ctypes
+import threading
 import tracemalloc
 from math import prod
 
@@ -121,6 +122,19 @@ def test_a_product_in_blas_stops_within_a_second(monkeypatch, runtime, dtype, x,
     assert max(begun) <= BLAS_RATES[dtype] * cores
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "bool"])
+def test_a_product_in_a_kernel_stops(dtype):
+    """Left alone, this would run for seconds."""
+    program = "x = broadcast_to(v, [2048, 2 ** 14]); x @ x.T"
+    job = prepare(
+        program, "forward", {"v": np.ones(2**14, dtype)}, engine="fused", runtime=Runtime(1)
+    )
+    context = RunContext()
+    threading.Timer(0.1, context.stop.stop).start()
+    with pytest.raises(StoppedError):
+        job.run(context)
+
+
 def test_floats_that_blas_cannot_read_are_cut_as_finely_as_integers(monkeypatch):
     job = prepare(
         "x[:, ::2] @ x[::2]", "forward", {"x": np.empty((2000, 2000))}, engine="reference"
@@ -166,7 +180,9 @@ def test_sums_of_tiles_stay_within_the_estimate(monkeypatch, runtime, engine):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert 250**2 * 8 <= peak <= job.peak_bytes + 2**17
+    # BLAS adds each tile into the result. NumPy holds it first, and our own threads one each.
+    in_place = engine == "fused" and not runtime._devices.workers.own_blas
+    assert (1 if in_place else 2) * 250**2 * 8 <= peak <= job.peak_bytes + 2**17
 
 
 @on_both_engines

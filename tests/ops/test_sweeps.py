@@ -18,7 +18,7 @@ def is_swept(program, mode, inputs):
     return bool(explain(program, mode, inputs).each("rows"))
 
 
-@pytest.mark.parametrize("shape", [(1031, 1031), (2**11, 2**10), (40_003, 17)])
+@pytest.mark.parametrize("shape", [(1031, 1031), (2**11, 2**10), (40_003, 17), (200_003, 3)])
 @pytest.mark.parametrize(
     ("formula", "swept"),
     [
@@ -41,7 +41,9 @@ def test_blocks_give_what_numpy_does(shape, formula, swept):
     x = whole_numbers(shape, 0) + np.arange(shape[0])[:, None] % 7
     got = forward(formula, {"x": x}, engine="fused", runtime=Runtime(threads=3))
     assert_equal(got, eval(formula, vars(np) | {"x": x}))
-    assert swept in (None, is_swept(formula, "forward", {"x": x}))
+    # Rows of 3 may be looped over as columns instead.
+    if shape[1] > 3 or not swept:
+        assert swept in (None, is_swept(formula, "forward", {"x": x}))
 
 
 def test_a_column_read_as_a_row_waits_for_all_of_it():
