@@ -22,6 +22,7 @@ class RefusalError(Exception):
     code: ClassVar[str]
     reason: Reason | None = None
     index: tuple[int, ...] | None = None
+    is_placed = False
 
     def __init__(self, detail: str, field: str | None = None) -> None:
         super().__init__(detail)
@@ -32,12 +33,12 @@ class RefusalError(Exception):
         return self.detail
 
     def at(self, origin: str) -> Self:
-        """The same refusal, located in a program. An empty `origin` changes nothing."""
-        if not origin:
+        """The same refusal, located in a program, unless it has a place or `origin` is empty."""
+        if self.is_placed or not origin:
             return self
         located = copy(self)
-        located.detail, located.field = f"{origin}: {self.detail}", "program"
-        located.args = (located.detail,)
+        located.detail, located.field = placed(origin, self.detail), "program"
+        located.args, located.is_placed = (located.detail,), True
         return located
 
     def because(self, reason: Reason, index: Iterable[int]) -> Self:
@@ -77,6 +78,10 @@ class InvalidProgramError(RefusalError):
     code = "invalid_program"
 
 
+class TooLargeError(InvalidProgramError):
+    """A program grows past a limit as it is traced."""
+
+
 class ShapeMismatchError(RefusalError):
     code = "shape_mismatch"
 
@@ -86,7 +91,9 @@ class UnsupportedDtypeError(RefusalError):
 
 
 class IndexDtypeError(UnsupportedDtypeError):
-    """An index is not an integer."""
+    """An index is not an integer. `culprit` is its node."""
+
+    culprit: object = None
 
 
 class NotDifferentiableError(RefusalError):
@@ -107,6 +114,12 @@ class OverloadedError(RefusalError):
 
 class StoppedError(Exception):
     """The caller raised the stop flag, and the work was abandoned."""
+
+
+def placed(origin: str, words: str) -> str:
+    """An origin is a line and a column. Within a function, "; " and its callers follow."""
+    place, _, callers = origin.partition("; ")
+    return f"{place}: {words} ({callers})" if callers else f"{place}: {words}"
 
 
 def quoted(value: object) -> str:

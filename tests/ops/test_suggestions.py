@@ -6,7 +6,7 @@ from gradwire_ops import suggestions
 from gradwire_ops.catalog.declaring.declaration import MODES
 from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
 from gradwire_ops.errors import RefusalError, unknown_name
-from gradwire_ops.program.makers import MAKERS
+from gradwire_ops.program.values.makers import MAKERS
 from gradwire_ops.suggestions import nearest_name
 from gradwire_ops.tensor.dtypes import BY_NAME
 from tests.ops.running import prepare

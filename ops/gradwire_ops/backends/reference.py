@@ -8,14 +8,17 @@ import numpy as np
 
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.long_calls import long_call
+from gradwire_ops.control.in_place import in_place
 from gradwire_ops.errors import RefusalError
+from gradwire_ops.graph.body import Body, nested
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import RESULT, Elementwise, Form
 from gradwire_ops.interruption import checkpoint
-from gradwire_ops.plan.kernel import LibraryCall, Plan
+from gradwire_ops.plan.kernel import LibraryCall, Loop, Plan, Step
 from gradwire_ops.plan.lifetimes import Lifetimes, Usage, lifetimes
 from gradwire_ops.plan.strided import is_regrouping, whole
-from gradwire_ops.primitives.leaves import CONSTANT, INPUT, QUANTITY
+from gradwire_ops.primitives.leaves import CONSTANT, INPUT, PARAMETER, QUANTITY, UNSET
+from gradwire_ops.primitives.tables import WRITE
 from gradwire_ops.primitives.views import PAD, TRANSPOSE
 from gradwire_ops.tensor.dtypes import OPAQUE
 from gradwire_ops.transforms.lower import lower
@@ -23,7 +26,61 @@ from gradwire_ops.transforms.lower import lower
 
 class ReferenceEngine:
     def load(self, roots: Sequence[Node]) -> "ReferenceExecutable":
-        return ReferenceExecutable(lower(roots))
+        return ReferenceExecutable(in_place(lower(roots)))
+
+
+class _OpByOp:
+    """A body, ready to run. `peak_bytes` is the most that it holds beside its arguments."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self.constants = {
+            node: evaluate(np, node)
+            for node in body.steps
+            if node.op in (CONSTANT, QUANTITY, UNSET)
+        }
+        self.nodes = [node for node in body.steps if node not in self.constants]
+        releases, self.peak_bytes = op_by_op_lifetimes(self.nodes, body.results)
+        self._steps = list(zip(self.nodes, map(host_function, self.nodes), releases, strict=True))
+
+    @classmethod
+    def of_step(cls, loop: Node) -> "_OpByOp":
+        body = loop.attrs.body
+        if cls not in body.derived:
+            body.derived[cls] = cls(body)
+        step: _OpByOp = body.derived[cls]
+        return step
+
+    def run(self, arguments: Sequence[Any], check: Callable[[], None]) -> list[Any]:
+        values = self.constants | dict(zip(self._body.parameters, arguments, strict=True))
+        value_of = values.__getitem__
+        for node, function, released in self._steps:
+            check()
+            values[node] = function(*map(value_of, node.inputs))
+            for finished in released:
+                del values[finished]
+        return list(map(value_of, self._body.results))
+
+    def repeat(self, *inputs: Any) -> list[Any]:
+        """As the step of a loop."""
+        count, counter = len(self._body.results), 0
+        carries, captured = list(inputs[:count]), [np.asarray(x, order="C") for x in inputs[count:]]
+        while counter < carries[0].max():
+            checkpoint()
+            carries = self.run([np.array(counter), *carries, *captured], checkpoint)
+            counter += 1
+        return carries
+
+    def shown(self) -> tuple[Step, ...]:
+        """Every op is a library call."""
+        return tuple(
+            Loop(node, operands, _OpByOp.of_step(node).shown())
+            if node.op.form is Form.LOOP
+            else LibraryCall(node, operands, tuple(map(whole, node.results)))
+            for node in self.nodes
+            if node.op is not RESULT
+            for operands in [tuple(map(whole, node.inputs))]
+        )
 
 
 class ReferenceExecutable:
@@ -37,42 +94,28 @@ class ReferenceExecutable:
             node.op.form not in (Form.LEAF, Form.ELEMENTWISE, Form.VIEW) for node in order
         )
         self.aligned_inputs = set(self.inputs if reorders else ())
-        self.nodes = len(outputs[0].graph)
-        self._outputs = outputs
-        self._constants = {
-            node: evaluate(np, node) for node in order if node.op in (CONSTANT, QUANTITY)
-        }
-        steps = [node for node in order if node.op is not INPUT and node not in self._constants]
-        releases, self.peak_bytes = op_by_op_lifetimes(steps, outputs)
-        self._steps = list(zip(steps, map(host_function, steps), releases, strict=True))
+        self.nodes = sum(1 for _ in nested(order)) - len(order) + len(outputs[0].graph)
+        self._outputs, self._whole = outputs, _OpByOp(Body(self.inputs, tuple(outputs)))
+        self.peak_bytes = self._whole.peak_bytes
 
     @property
     def in_python(self) -> list[Node]:
-        return [node for node, _, _ in self._steps if node.op is not RESULT]
+        return [node for node in nested(self._whole.nodes) if node.op is not RESULT]
 
     @property
     def plan(self) -> Plan:
-        """To be shown: every op is a library call."""
-        steps = (
-            LibraryCall(node, tuple(map(whole, node.inputs)), tuple(map(whole, node.results)))
-            for node in self.in_python
-        )
-        return Plan(tuple(steps), self.inputs, self._constants, tuple(map(whole, self._outputs)))
+        """To be shown."""
+        outputs = tuple(map(whole, self._outputs))
+        return Plan(self._whole.shown(), self.inputs, self._whole.constants, outputs)
 
     def run(
         self, inputs: Sequence[Any], context: RunContext, resident: Collection[int]
     ) -> list[Any]:
-        values = self._constants | dict(zip(self.inputs, inputs, strict=True))
-        value_of, stop = values.__getitem__, context.stop
         with np.errstate(all="ignore"):
-            for node, function, released in self._steps:
-                stop.check()
-                values[node] = function(*map(value_of, node.inputs))
-                for finished in released:
-                    del values[finished]
+            values = self._whole.run(inputs, context.stop.check)
         return [
-            values[node] if node.dtype == OPAQUE else np.asarray(values[node], order="C")
-            for node in self._outputs
+            value if node.dtype == OPAQUE else np.asarray(value, order="C")
+            for node, value in zip(self._outputs, values, strict=True)
         ]
 
 
@@ -81,6 +124,8 @@ def host_function(node: Node) -> Callable[..., Any]:
 
     It is NumPy's own where that will do: on small tensors a wrapper costs as much as the work.
     """
+    if node.op.form is Form.LOOP:
+        return _OpByOp.of_step(node).repeat
     if long := long_call(node):
         return long.run
     if isinstance(node.op, Elementwise) and node.op.ufunc is not None:
@@ -91,6 +136,9 @@ def host_function(node: Node) -> Callable[..., Any]:
 
 def host_scratch(node: Node) -> int:
     """The bytes that `host_function` holds beside its result."""
+    if node.op.form is Form.LOOP:
+        copied = (x for x in node.inputs[len(node.parts) :] if x.op not in (INPUT, PARAMETER))
+        return _OpByOp.of_step(node).peak_bytes + sum(x.nbytes for x in copied)
     long = long_call(node)
     return long.scratch if long else node.op.scratch(node)
 
@@ -116,7 +164,7 @@ def op_by_op_lifetimes(steps: Sequence[Node], outputs: Sequence[Node]) -> Lifeti
     usages = []
     for node in steps:
         checkpoint()
-        if node.op.form in (Form.VIEW, Form.RESULT) and node.op is not PAD:
+        if node.op.form in (Form.VIEW, Form.RESULT, Form.WRITE) and node.op is not PAD:
             source = node.inputs[0]
             behind = bases.get(source, ())
             bases[node] = (*behind, source) if _allocates(source) else behind
@@ -133,4 +181,4 @@ def op_by_op_lifetimes(steps: Sequence[Node], outputs: Sequence[Node]) -> Lifeti
 def _allocates(node: Node) -> bool:
     if node.op.form is Form.VIEW:
         return node.op is PAD or is_regrouping(node)
-    return node.op not in (INPUT, CONSTANT, QUANTITY, RESULT)
+    return node.op not in (INPUT, CONSTANT, QUANTITY, UNSET, RESULT, WRITE)

@@ -6,7 +6,7 @@ for a branch that was not taken, while a derivative that merely equals 0 stays o
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from gradwire_ops.graph.node import Node, Term
@@ -68,3 +68,12 @@ class Flow:
         either = self.mask | other.mask
         total = self.settled() + other.settled()
         return Flow(total) if either is either.filled(True) else Flow(total, either, zeroed=True)
+
+
+def accumulate(
+    totals: dict[Node, Flow], parts: Iterable[tuple[Node, Flow | None]]
+) -> dict[Node, Flow]:
+    for node, flow in parts:
+        if flow is not None:
+            totals[node] = totals[node] + flow if node in totals else flow
+    return totals

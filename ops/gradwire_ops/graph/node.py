@@ -8,10 +8,10 @@ from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gradwire_ops.errors import (
-    InvalidProgramError,
     OverBudgetError,
     RefusalError,
     ShapeMismatchError,
+    TooLargeError,
 )
 from gradwire_ops.interruption import checkpoint, will_hold
 from gradwire_ops.tensor.dense import Shape, is_addressable
@@ -95,6 +95,11 @@ class Node:
         """A constant of the same shape."""
         return OPERATORS["filled"](self, value, dtype)
 
+    def by_row(self, chosen: Term, other: Term) -> Node:
+        """`select`, where this is a flag for each index of the others' first axis."""
+        rank = max(term.ndim for term in (chosen, other) if isinstance(term, Node))
+        return OPERATORS["reshape"](self, (*self.shape, *[1] * (rank - 1))).select(chosen, other)
+
     def select(self, chosen: Term, other: Term) -> Node:
         """`chosen` where this is true."""
         return OPERATORS["select"](self, chosen, other)
@@ -128,7 +133,8 @@ Rewrite: TypeAlias = Callable[[Node], Node | None]
 class Graph:
     """Makes nodes, and gives back the existing one when the same is asked for again.
 
-    `rewrite` sees each node first, and so also those that it makes itself.
+    `rewrite` sees each node first, and so also those that it makes itself. `twins` lists, for a
+    loop's result, the results of other loops that have its value.
     """
 
     def __init__(self, max_nodes: int = MAX_NODES, rewrite: Rewrite | None = None) -> None:
@@ -137,6 +143,8 @@ class Graph:
         self.origin = ""  # The place in a program that new nodes come from.
         self._max_nodes = max_nodes
         self._steps_left = _STEPS_PER_NODE * max_nodes
+        self._asked_for: set[Node] | None = None
+        self.twins: dict[Node, list[Node]] = {}
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -157,14 +165,27 @@ class Graph:
         self.spend(1)
         key = (node.op, node.inputs, node.attrs, node.dtype, node.shape)
         found = self._nodes.get(key)
-        if found is not None:
-            return found
-        if not node.inputs or node.shape != node.inputs[0].shape:
-            _check_shape(node.shape)
-        will_hold(BYTES_PER_NODE)
-        node.index, self._nodes[key] = len(self._nodes), node
-        node.parts = node.op.split(node)
-        return node
+        if found is None:
+            if not node.inputs or node.shape != node.inputs[0].shape:
+                _check_shape(node.shape)
+            will_hold(BYTES_PER_NODE)
+            node.index, self._nodes[key] = len(self._nodes), node
+            node.parts, found = node.op.split(node), node
+        if self._asked_for is not None:
+            self._asked_for.update((found, *found.parts))
+        return found
+
+    @contextmanager
+    def recording(self) -> Iterator[set[Node]]:
+        """Gathers the nodes that are asked for within it, whether or not they are new."""
+        outside, inside = self._asked_for, set[Node]()
+        self._asked_for = inside
+        try:
+            yield inside
+        finally:
+            self._asked_for = outside
+            if outside is not None:
+                outside |= inside
 
     @contextmanager
     def placing(self) -> Iterator[None]:
@@ -181,7 +202,7 @@ class Graph:
         checkpoint()
         self._steps_left -= steps
         if self._steps_left < 0 or len(self._nodes) >= self._max_nodes:
-            raise InvalidProgramError(
+            raise TooLargeError(
                 f"the graph grows past the limit of {self._max_nodes:,} nodes; "
                 "each nested grad multiplies its size, so use fewer, or a shorter program"
             )
@@ -194,19 +215,34 @@ def _check_shape(shape: Shape) -> None:
         raise OverBudgetError(f"a tensor of shape {list(shape)} could never fit in memory")
 
 
-def ancestors(roots: Iterable[Node], since: int = 0, stop_at: Container[Node] = ()) -> list[Node]:
+def ancestors(
+    roots: Iterable[Node],
+    since: int = 0,
+    stop_at: Container[Node] = (),
+    within: Container[Node] | None = None,
+) -> list[Node]:
     """`roots` and all they depend on, inputs first.
 
-    Nodes older than index `since` are left out; those in `stop_at` are listed but not entered.
+    Nodes older than index `since` are left out. Those in `stop_at`, or not `within` a set, are
+    listed but not entered.
     """
     seen = set(roots)
     pending = list(seen)
     while pending:
         node = pending.pop()
-        if node in stop_at:
+        if node in stop_at or (within is not None and node not in within):
             continue
         for source in node.inputs:
             if source.index >= since and source not in seen:
                 seen.add(source)
                 pending.append(source)
     return sorted(seen, key=lambda node: node.index)
+
+
+def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """`sources`, and those of `order` that depend on them. In `order`, inputs come first."""
+    reached = set(sources)
+    for node in order:
+        if not reached.isdisjoint(node.inputs):
+            reached.add(node)
+    return reached

@@ -11,9 +11,9 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-from gradwire_ops.graph.flow import Flow
+from gradwire_ops.graph.flow import Flow, accumulate
 from gradwire_ops.graph.node import Node
-from gradwire_ops.graph.shaping import ELEMENTWISE, UNSHAPED, Shaping
+from gradwire_ops.graph.shaping import ELEMENTWISE, UNSHAPED, Shaping, is_batched
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import OPAQUE, DType
 
@@ -42,7 +42,9 @@ class Form(Enum):
     REDUCTION = auto()
     LIBRARY = auto()
     HOST = auto()  # A library call that takes and gives host values on every device.
-    RESULT = auto()  # One result of a library call that has several.
+    RESULT = auto()  # One result of a node that has several.
+    WRITE = auto()
+    LOOP = auto()
 
 
 class Rounding(Enum):
@@ -61,6 +63,8 @@ class Rounding(Enum):
     INNER_PRODUCT = auto()
     PRODUCT = auto()
     FACTORISATION = auto()
+    PLACES = auto()  # It moves, or adds, the elements of its second input into its first.
+    REPEATS = auto()
 
 
 class Root(NamedTuple):
@@ -85,6 +89,8 @@ class Primitive:
     multiply_adds  those of its operations that run at the rate of BLAS
     in_kernels     the same value from primitives that fuse, where that is faster; else `None`
     root           whether it is a `Root`, whose kink at 0 its even powers do not have
+    overwrites     how many of its first results may take the memory of as many first inputs
+    harmless       given also one input's value: another of that shape, which is never refused
 
     A library call is given contiguous operands, unless it `reads_matrices` as BLAS does.
     """
@@ -104,6 +110,13 @@ class Primitive:
     multiply_adds: Callable[[Node], int] = lambda node: 0
     in_kernels: Callable[[Node], Node | None] = lambda node: None
     root: Callable[[Node], Root | None] = lambda node: None
+    overwrites: Callable[[Node], int] = lambda node: 0
+    harmless: Callable[[Node, Node], Node] = lambda node, value: value.filled(0)
+
+    @property
+    def keeps_masks(self) -> bool:
+        """Whether it never refuses, and an element that is not taken spoils no derivative."""
+        return self.form in (Form.LEAF, Form.RESULT)
 
     def __call__(self, *inputs: Node, dtype: DType | None = None, **attrs: Any) -> Node:
         """The result has the dtype of the first input, unless given another."""
@@ -150,6 +163,23 @@ class Primitive:
             for position, wanted in enumerate(active)
         ]
 
+    def pull_onto(
+        self, node: Node, cotangents: Flows, active: Sequence[bool], totals: dict[Node, Flow]
+    ) -> None:
+        """Adds what `pull` gives to the inputs' `totals`. Some primitives add to just a part."""
+        accumulate(totals, zip(node.inputs, self.pull(node, cotangents, active), strict=True))
+
+    def only_rows(self, node: Node, inputs: Sequence[Node], taken: Node) -> Sequence[Node]:
+        """Inputs for its batching rule, with which the rows that are not `taken` do no harm."""
+        if self.keeps_masks:
+            return inputs
+        pairs = zip(inputs, is_batched(node, inputs), strict=True)
+        return [taken.by_row(x, self.harmless(node, x)) if many else x for x, many in pairs]
+
+    def restated(self, node: Node, inputs: Sequence[Node], restate: Callable[..., Node]) -> Node:
+        """For one that holds a body: itself on `inputs`, with `restate` applied to that body."""
+        raise MissingRuleError(self, "restating")
+
     def push_one(self, node: Node, tangent: Flow, position: int) -> Flow | None:
         raise MissingRuleError(self, "forward derivative")
 
@@ -183,6 +213,10 @@ class Elementwise(Primitive):
     from_libm: bool = False
     ufunc: str | None = None
 
+    @property
+    def keeps_masks(self) -> bool:
+        return True
+
     def carries(self, position: int) -> bool:
         return self._rule(self.rules, position) is not None
 
@@ -205,6 +239,10 @@ class Linear(Primitive):
     fills: bool = False
     drops: bool = False
     carries_masks: bool = True
+
+    @property
+    def keeps_masks(self) -> bool:
+        return self.carries_masks
 
     def carries(self, position: int) -> bool:
         return self._rule(self.transposes, position) is not None
@@ -255,8 +293,27 @@ def _follow(rule: Rule, node: Node, flow: Flow) -> Flow | None:
 # Derivatives pass it by: a primitive's rules take and give those of all its results at once.
 RESULT = Primitive(
     "result",
-    Shaping(batch=lambda node, several: several.results[node.attrs.position]),
     attributes=("position",),
     form=Form.RESULT,
     evaluate=lambda xp, node, several: several[node.attrs.position],
 )
+BUNDLE = Primitive("bundle")
+
+
+def bundle(results: Sequence[Node]) -> Node:
+    """What a node with several results is restated as, if that is not one node. It is not kept."""
+    several = Node(results[0].graph, BUNDLE, (), (), OPAQUE, ())
+    several.parts = tuple(results)
+    return several
+
+
+def overwritten(node: Node) -> Node | None:
+    """The node whose memory it may take: an earlier state of the same tensor."""
+    maker, position = (node.inputs[0], node.attrs.position) if node.op is RESULT else (node, 0)
+    return maker.inputs[position] if position < maker.op.overwrites(maker) else None
+
+
+def first_state(node: Node) -> Node:
+    while (earlier := overwritten(node)) is not None:
+        node = earlier
+    return node

@@ -23,6 +23,7 @@ from gradwire_ops.plan.strided import (
 )
 from gradwire_ops.primitives.indexing import SCATTER_SUM
 from gradwire_ops.primitives.leaves import CONSTANT, IOTA, constant_value, refilled
+from gradwire_ops.primitives.tables import READ, WRITE
 from gradwire_ops.primitives.views import PAD
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import BOOL, COMPLEXES, INT64, DType, component
@@ -41,7 +42,16 @@ def is_accumulated(node: Node) -> bool:
 
 
 def loop_shape(root: Node) -> Shape:
+    if root.op is WRITE:
+        return root.inputs[1].shape
     return root.inputs[0].shape if is_accumulated(root) else root.shape
+
+
+def _spread(node: Node, index_map: IndexMap) -> IndexMap:
+    """Where a node is read that broadcasts to the shape which `index_map` is for."""
+    return tuple(
+        ZERO if extent == 1 else at for extent, at in zip(node.shape, index_map, strict=True)
+    )
 
 
 class KernelBuilder:
@@ -58,6 +68,7 @@ class KernelBuilder:
         self._own = identity_map(self._shape)
         self._storage, self._costly = storage, costly
         self._computed_here = {root for root in roots if not is_accumulated(root)}
+        self._overwrites = roots[0].op is WRITE
         self._code = Code()
         self._accesses: dict[tuple[DType, Access], int] = {}
         self._sinks: dict[Node, list[Sink]] = {}
@@ -65,7 +76,10 @@ class KernelBuilder:
         self._cost = 0
         self._origins = {root.origin for root in roots}
         for root in roots:
-            (self._accumulate if is_accumulated(root) else self.store)(root)
+            if self._overwrites:
+                self._write(root)
+            else:
+                (self._accumulate if is_accumulated(root) else self.store)(root)
 
     def store(self, node: Node) -> None:
         if node not in self._sinks:
@@ -78,7 +92,22 @@ class KernelBuilder:
         accesses, code = list(self._accesses), self._code.instructions
         reorders = self._storage.abilities.reorders
         launch = simplified_launch(self._shape, accesses, code, sinks, self._cost, reorders)
-        return replace(launch, origins=frozenset(self._origins - {""}))
+        origins = frozenset(self._origins - {""})
+        return replace(launch, origins=origins, overwrites=self._overwrites)
+
+    def _write(self, root: Node) -> None:
+        (_, part, starts), dtype = root.inputs, component(root.dtype)
+        values, (row,) = self._evaluate(part), self._evaluate(starts, _spread(starts, self._own))
+        slots = self._window(root, self._own)
+        if root.attrs.adds:
+            before = (self._code.emit("load_row", dtype, row, subject=slot) for slot in slots)
+            values = self._code.added(dtype, tuple(before), values)
+        self._sinks[root] = [Sink(slot, x, row=row) for slot, x in zip(slots, values, strict=True)]
+
+    def _window(self, node: Node, index_map: IndexMap) -> list[int]:
+        table, (shape, offset, strides) = self._storage.views[node.inputs[0]], node.attrs.window
+        window = View(table.buffer, shape, table.offset + offset, strides)
+        return self._slots(window.through(index_map, self._shape), 1)
 
     def _accumulate(self, root: Node) -> None:
         values = self._evaluate(root.inputs[0])
@@ -140,6 +169,11 @@ class KernelBuilder:
             return self._code.where(inside, (yield within), self._code.constant(0, node.dtype))
         if node.op.form is Form.VIEW:
             return (yield _Point(node.inputs[0], source_map(node, index_map), guard))
+        if node.op is READ:
+            starts = yield _Point(node.inputs[1], _spread(node.inputs[1], index_map), guard)
+            args, dtype = starts if guard is None else (guard, *starts), component(node.dtype)
+            slots = self._window(node, index_map)
+            return tuple(self._code.emit("load_row", dtype, *args, subject=slot) for slot in slots)
         if node.op.form is Form.GATHER:
             ids = yield _Point(node.inputs[1], index_map[:1], guard)
             return self._load_rows(self._storage.views[node.inputs[0]], ids, index_map, guard)

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
+from gradwire_ops.graph.body import nested
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.strided import View
+from gradwire_ops.primitives.leaves import CONSTANT, QUANTITY
 from gradwire_ops.tensor.dense import Array, Shape
 from gradwire_ops.tensor.dtypes import DType
 
@@ -53,7 +55,7 @@ class Instruction(NamedTuple):
     position   the int64 position of slot `subject`
     inside     whether 0 <= the position of slot `subject` < its `extra`
     load       from slot `subject`; with an argument, only where that is true, and else 0
-    load_row   as `load`, given a condition and then an int64 row id that is added times `extra`
+    load_row   as `load`, with a last argument: an int64 row id that is added times `extra`
 
     Half types appear only in `constant`, `load`, `load_row`, `where` and `cast` (with float32).
     """
@@ -69,7 +71,7 @@ class Sink(NamedTuple):
 
     With no `combine` it is stored. Otherwise its `sum`, `max` or `min` over the loop axes `axes`
     is: floats add in float64, NaN wins a max or min, and the sum of bools is `any`.
-    With `row`, an int64 instruction, it is summed into that row, and -1 is no row.
+    With `row`, an int64 instruction, it goes to that row. For a sum, -1 is no row.
     """
 
     slot: int
@@ -93,7 +95,8 @@ class Kernel(NamedTuple):
 class Launch:
     """`accesses` follow the kernel's slots. `cost` is roughly the additions in one iteration.
 
-    `origins` are the places in a program that it computes.
+    `origins` are the places in a program that it computes. It `overwrites` if it changes a buffer
+    that already holds something.
     """
 
     kernel: Kernel
@@ -101,6 +104,7 @@ class Launch:
     accesses: tuple[Access, ...]
     cost: int
     origins: frozenset[str] = frozenset()
+    overwrites: bool = False
 
     @property
     def writes(self) -> list[Node]:
@@ -124,7 +128,7 @@ class LibraryCall:
 
     @property
     def writes(self) -> list[Node]:
-        return list(self.node.results)
+        return [result.buffer for result in self.results]
 
     @property
     def reads(self) -> list[Node]:
@@ -148,7 +152,39 @@ class Rows:
         return [b for launch in self.launches for b in launch.reads if b not in writes]
 
 
-Step: TypeAlias = Launch | LibraryCall | Rows
+@dataclass(frozen=True)
+class Loop:
+    """`steps`, for as long as the counter is below any element of the first operand.
+
+    `operands` are the loop's inputs, and its carries stay in their buffers. After each step, the
+    first of each of `moves` is copied to the second.
+    """
+
+    node: Node
+    operands: tuple[View, ...]
+    steps: tuple["Step", ...]
+    moves: tuple[tuple[View, View], ...] = ()
+
+    @property
+    def counter(self) -> Node:
+        """The buffer that holds it."""
+        counter: Node = self.node.attrs.body.parameters[0]
+        return counter
+
+    @property
+    def writes(self) -> list[Node]:
+        return [operand.buffer for operand in self.operands[: len(self.node.parts)]]
+
+    @property
+    def reads(self) -> list[Node]:
+        """Constants too."""
+        inner = (b for step in self.steps for b in step.reads if b.op in (CONSTANT, QUANTITY))
+        own = set().union(*(step.writes for step in self.steps))
+        constants = (buffer for buffer in inner if buffer not in own)
+        return list(dict.fromkeys([*(operand.buffer for operand in self.operands), *constants]))
+
+
+Step: TypeAlias = Launch | LibraryCall | Rows | Loop
 
 
 @dataclass(frozen=True)
@@ -162,3 +198,13 @@ class Plan:
     inputs: tuple[Node, ...]
     constants: dict[Node, Array]
     outputs: tuple[View, ...]
+
+    @property
+    def nodes(self) -> int:
+        """Its size, as a number of nodes that would take as much memory."""
+        loops = (
+            getattr(step.node.attrs, "loop", step.node)
+            for step in self.steps
+            if hasattr(step, "node")
+        )
+        return 3 * (len(self.outputs[0].buffer.graph) + sum(1 for _ in nested(loops)))

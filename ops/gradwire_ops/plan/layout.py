@@ -7,8 +7,8 @@ each. Where nothing else decides, such a tensor is kept, and looped over, as [3,
 from collections.abc import Sequence
 
 from gradwire_ops.graph.node import Node
-from gradwire_ops.plan.strided import View, row_major
-from gradwire_ops.tensor.dense import Shape
+from gradwire_ops.plan.strided import View
+from gradwire_ops.tensor.dense import Shape, row_major
 
 # Longer axes all count alike, so that a new length gives the same kernels.
 LONG = 16

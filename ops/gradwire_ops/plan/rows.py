@@ -6,6 +6,7 @@ reads memory; block by block, only the first does.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 
 from gradwire_ops.graph.node import Node
@@ -17,7 +18,7 @@ from gradwire_ops.plan.chunks import (
     Route,
     most_chunks,
 )
-from gradwire_ops.plan.kernel import Launch, Rows, Step
+from gradwire_ops.plan.kernel import Launch, Loop, Rows, Step
 
 # A block stays in a core's own cache.
 _BLOCK_BYTES = 256 * 2**10
@@ -31,13 +32,16 @@ def in_rows(steps: Sequence[Step]) -> Iterator[Step]:
     run: list[Launch] = []
     for step in steps:
         checkpoint()
-        if isinstance(step, Launch) and run and _can_join(run, step):
-            run.append(step)
+        launch = step if isinstance(step, Launch) and not step.overwrites else None
+        if launch and run and _can_join(run, launch):
+            run.append(launch)
             continue
         yield from _joined(run)
-        run = [step] if isinstance(step, Launch) else []
+        run = [launch] if launch else []
         if not run:
-            yield step
+            yield (
+                replace(step, steps=tuple(in_rows(step.steps))) if isinstance(step, Loop) else step
+            )
     yield from _joined(run)
 
 

@@ -3,11 +3,19 @@
 import numpy as np
 
 from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.primitive import Elementwise
 from gradwire_ops.plan.kernel import Instruction
+from gradwire_ops.primitives.arithmetic import SQRT
 from gradwire_ops.tensor.dtypes import BOOL, COMPLEXES, DType, component
 
 # The numbers of the instructions that hold a value: one, or its real and imaginary parts.
 Parts = tuple[int, ...]
+
+
+def is_left_to_numpy(node: Node) -> bool:
+    """Whether it is a function of complex numbers that no kernel computes."""
+    is_function = isinstance(node.op, Elementwise) and (node.op.from_libm or node.op is SQRT)
+    return is_function and node.dtype in COMPLEXES
 
 
 class Code:
@@ -39,6 +47,8 @@ class Code:
 
     def elementwise(self, node: Node, operands: list[Parts]) -> Parts:
         name = node.op.name
+        if name == "copy":
+            return operands[0]
         if name == "where":
             return self.where(operands[0][0], operands[1], operands[2])
         if name == "complex":
@@ -46,6 +56,15 @@ class Code:
         if node.inputs[0].dtype in COMPLEXES:
             return self._complex(name, component(node.dtype), operands)
         return (self.emit(name, node.dtype, *(parts[0] for parts in operands)),)
+
+    def added(self, dtype: DType, left: Parts, right: Parts) -> Parts:
+        name, pairs = "or" if dtype == BOOL else "add", zip(left, right, strict=True)
+        return tuple(self.emit(name, component(dtype), *pair) for pair in pairs)
+
+    def product(self, dtype: DType, left: Parts, right: Parts) -> Parts:
+        if dtype in COMPLEXES:
+            return self._product(component(dtype), left, right)
+        return (self.emit("and" if dtype == BOOL else "multiply", dtype, *left, *right),)
 
     def _complex(self, name: str, dtype: DType, operands: list[Parts]) -> Parts:
         re, im = operands[0]

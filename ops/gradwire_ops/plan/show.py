@@ -1,21 +1,25 @@
 """A plan's steps, as a person would read them."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from gradwire_ops.graph.body import nested
 from gradwire_ops.graph.node import Node
-from gradwire_ops.plan.kernel import Launch, LibraryCall, Rows, Step
+from gradwire_ops.plan.kernel import Launch, LibraryCall, Loop, Rows, Step
+from gradwire_ops.plan.registers.kernel import EFFECTS, LOOP_KERNEL
 from gradwire_ops.primitives.leaves import INPUT
-from gradwire_ops.program.syntax import line_of
+from gradwire_ops.program.text.syntax import position_of
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import OPAQUE
 
-_PLUMBING = ("constant", "position", "inside", "load")
+_PLUMBING = ("constant", "position", "inside", "load", "row", *EFFECTS)
+_BY_ROW = {None: "write", "sum": "scatter"}
 
 
 @dataclass(frozen=True)
 class ShownStep:
-    """`kind` is `kernel`, `library`, or `rows`, whose `steps` take `extents` of rows in turns.
+    """`kind` is `kernel`; `library`; `rows`, whose `steps` take `extents` of rows in turns; `loop`,
+    which repeats its `steps` up to `limit` times; or `loop kernel`, which does so by itself.
 
     A kernel loops over `extents`. A library call is `in_python` if it leaves the native run.
     `writes` gives each buffer's dtype and shape.
@@ -29,6 +33,7 @@ class ShownStep:
     lines: list[int] = field(default_factory=list)
     in_python: bool = False
     steps: list["ShownStep"] = field(default_factory=list)
+    limit: int | None = None
 
 
 def show(
@@ -48,6 +53,17 @@ def show(
         known = (b for b in step.reads if b.inputs or b.op is INPUT or b in numbers)
         reads = list(dict.fromkeys(map(name, known)))
         writes = {name(buffer): _described(buffer) for buffer in step.writes}
+        if isinstance(step, Loop):
+            inner, lines = list(map(shown, step.steps)), _lines([step.node.origin])
+            return ShownStep(
+                "loop", [], (), reads, writes, lines, False, inner, step.node.attrs.limit
+            )
+        if isinstance(step, LibraryCall) and step.node.op is LOOP_KERNEL:
+            kernel, loop = step.node.attrs.kernel, step.node.attrs.loop
+            lines = _lines(node.origin for node in nested([loop]) if node.inputs)
+            ops = [op for op in dict.fromkeys(one.op for one in kernel.code) if op not in _PLUMBING]
+            shown_as = ShownStep("loop kernel", ops, (kernel.rows,), reads, writes, lines)
+            return replace(shown_as, limit=loop.attrs.limit)
         if isinstance(step, LibraryCall):
             node, lines = step.node, _lines([step.node.origin])
             return ShownStep("library", [node.op.name], (), reads, writes, lines, node in in_python)
@@ -63,10 +79,12 @@ def _described(buffer: Node) -> str:
 
 
 def _lines(origins: Iterable[str]) -> list[int]:
-    return sorted({line_of(origin) for origin in origins if origin})
+    return sorted({position_of(origin)[0] for origin in origins if origin})
 
 
 def _computes(launch: Launch) -> list[str]:
     code = ("gather" if one.op == "load_row" else one.op for one in launch.kernel.code)
-    sinks = (sink.combine if sink.row is None else "scatter" for sink in launch.kernel.sinks)
+    sinks = (
+        sink.combine if sink.row is None else _BY_ROW[sink.combine] for sink in launch.kernel.sinks
+    )
     return [op for op in dict.fromkeys([*code, *sinks]) if op and op not in _PLUMBING] or ["copy"]

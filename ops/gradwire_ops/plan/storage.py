@@ -1,29 +1,32 @@
 """Decides which nodes get a buffer. All others are computed inside the kernels that use them.
 
 A node is stored if it is an input, an output, a reduction, or the operand or result of a library
-call; if a reshape regroups it or a gather reads it; or if recomputing it would cost too much.
+call or a loop; if a reshape regroups it or a gather reads it; if it reads what is later
+overwritten; or if recomputing it would cost too much.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gradwire_ops.graph.node import Node, ancestors
-from gradwire_ops.graph.primitive import RESULT, Elementwise, Form
+from gradwire_ops.graph.primitive import RESULT, Elementwise, Form, overwritten
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.layout import laid_out, short_axes_first
+from gradwire_ops.plan.scalars import is_left_to_numpy
 from gradwire_ops.plan.strided import (
     View,
     identity_map,
     is_regrouping,
-    row_major,
     source_map,
     suits_blas,
     whole,
 )
 from gradwire_ops.primitives.indexing import SCATTER_SUM
-from gradwire_ops.primitives.leaves import INPUT, QUANTITY, refilled
+from gradwire_ops.primitives.leaves import INPUT, PARAMETER, QUANTITY, refilled
+from gradwire_ops.primitives.tables import READ, WRITE
 from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE
+from gradwire_ops.tensor.dense import row_major
 from gradwire_ops.tensor.dtypes import COMPLEXES
 
 # Costs, in additions. Writing a value to memory and reading it back is worth about fifty.
@@ -36,24 +39,38 @@ MOST_IN_A_KERNEL = 1000
 
 
 class Abilities(NamedTuple):
-    """What a device's kernels can do: add into rows, and gain from the order of `layout`."""
+    """What a device's kernels can do: add into rows, and gain from the order of `layout`.
+
+    Unless it `fuses`, each node is computed by itself.
+    """
 
     scatters: bool = False
     reorders: bool = False
+    fuses: bool = True
 
 
 class Storage:
-    """`views` says where to read a node that is stored, or is a strided part of one that is."""
+    """`views` says where to read a node that is stored, or is a strided part of one that is.
 
-    def __init__(self, outputs: Sequence[Node], abilities: Abilities) -> None:
+    Those of parameters are `given`. `readers` holds the other users of what is overwritten.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Node], abilities: Abilities, given: Mapping[Node, View]
+    ) -> None:
         self.order = ancestors(outputs)
         self.stored: set[Node] = set()
-        self.views: dict[Node, View] = {}
+        self.views = dict(given)
+        self._makers: dict[Node, Node] = {}
+        self.readers: dict[Node, list[Node]] = {
+            source: [] for node in self.order for source in node.inputs[: node.op.overwrites(node)]
+        }
         self.costs: dict[Node, int] = {}
         self.abilities = abilities
         self._row_major = self._needing_row_major(outputs)
         for node in self.order:
             self._store_what_it_needs(node)
+            self._store_if_urgent(node)
         for node in outputs:
             self._make_contiguous(node)
         self._store_costly()
@@ -61,14 +78,11 @@ class Storage:
     def is_library(self, node: Node) -> bool:
         if node.op is SCATTER_SUM:
             return not self.abilities.scatters
-        if isinstance(node.op, Elementwise) and node.dtype in COMPLEXES:
-            return node.op.from_libm or node.op.name == "sqrt"
-        return node.op.form in (Form.LIBRARY, Form.HOST)
+        return node.op.form in (Form.LIBRARY, Form.HOST, Form.LOOP) or is_left_to_numpy(node)
 
     def maker(self, node: Node) -> Node:
         """The stored node whose step fills the buffer that `node` is read from."""
-        buffer = self.views[node].buffer
-        return buffer.inputs[0] if buffer.op.form is Form.RESULT else buffer
+        return self._makers.get(node, node)
 
     def layout(self, node: Node) -> View:
         """How a buffer that holds `node` is ordered."""
@@ -86,17 +100,37 @@ class Storage:
                 )
             elif node.op in (INPUT, SCATTER_SUM, RESULT):
                 found.add(node)
+            elif node.op in (READ, WRITE):
+                found.add(node.inputs[0])
             elif is_regrouping(node) or (node in found and _is_strided_view(node)):
                 found.update((node, *node.inputs))
         return found
 
     def _store(self, node: Node) -> None:
         self.stored.add(node)
-        self.views[node] = self.layout(node)
+        self.views[node], self._makers[node] = self.layout(node), node
+
+    def _store_if_urgent(self, node: Node) -> None:
+        read = [x for x in node.inputs[node.op.overwrites(node) :] if x in self.readers]
+        for source in read:
+            self.readers[source].append(node)
+        is_alone = not self.abilities.fuses and node.op.form in (Form.ELEMENTWISE, Form.GATHER)
+        if (read or is_alone) and node not in self.views:
+            self._store(node)
 
     def _store_what_it_needs(self, node: Node) -> None:
-        if not node.size or node.op.form is Form.RESULT:
+        if node.op is PARAMETER:
+            return
+        if node.op is RESULT:
+            earlier, self._makers[node] = overwritten(node), node.inputs[0]
+            self.views[node] = whole(node) if earlier is None else self.views[earlier]
+        elif not node.size:
             self.views[node] = whole(node)
+        elif node.op is WRITE:
+            self.views[node] = self._make_contiguous(node.inputs[0])
+            self.stored.add(node)
+        elif node.op is READ:
+            self._make_contiguous(node.inputs[0])
         elif self.is_library(node):
             for source in node.inputs:
                 (self._make_matrix if node.op.reads_matrices else self._make_contiguous)(source)
@@ -111,12 +145,14 @@ class Storage:
         elif is_regrouping(node):
             flat = self._make_contiguous(node.inputs[0])
             self.views[node] = flat._replace(shape=node.shape, strides=row_major(node.shape))
+            self._makers[node] = self.maker(node.inputs[0])
         elif _is_strided_view(node) and node.inputs[0] in self.views:
             self._derive_view(node)
 
     def _derive_view(self, node: Node) -> None:
         index_map = source_map(node, identity_map(node.shape))
         self.views[node] = self.views[node.inputs[0]].through(index_map, node.shape)
+        self._makers[node] = self.maker(node.inputs[0])
 
     def _make_strided(self, node: Node) -> View:
         """Stores as little as gives `node` a view."""

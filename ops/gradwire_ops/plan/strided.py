@@ -1,12 +1,11 @@
 """Strided views of buffers, and the maps from a loop's indices to a node's."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import NamedTuple, TypeAlias
 
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE, TRANSPOSE
-from gradwire_ops.tensor.dense import Shape
+from gradwire_ops.tensor.dense import Shape, row_major
 
 
 class Coordinate(NamedTuple):
@@ -51,10 +50,6 @@ class View(NamedTuple):
 
 def whole(node: Node) -> View:
     return View(node, node.shape, 0, row_major(node.shape))
-
-
-def row_major(shape: Shape) -> tuple[int, ...]:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def identity_map(shape: Shape) -> IndexMap:

@@ -11,7 +11,7 @@ from typing import Any
 from gradwire_ops.graph.node import OPERATORS, Node, Term
 from gradwire_ops.graph.primitive import Elementwise, Root, Rounding, Rule
 from gradwire_ops.primitives.leaves import constant, full_like, is_constant
-from gradwire_ops.primitives.views import broadcast, broadcast_shapes
+from gradwire_ops.primitives.views import broadcast, broadcast_shapes, reshape
 from gradwire_ops.tensor.dtypes import BOOL, INEXACT, UNSIGNED, DType
 
 
@@ -75,6 +75,11 @@ def multiply(x: Term, y: Term) -> Node:
     if is_constant(left, 1):
         return right
     return left if is_constant(right, 1) else apply(MULTIPLY, left, right)
+
+
+def quotient(x: Node, y: Term) -> Node:
+    """Of integers, where the division is exact or both are positive. It has no derivative."""
+    return apply(_WHOLE_QUOTIENT, x, y)
 
 
 def negative(x: Node) -> Node:
@@ -163,6 +168,7 @@ MULTIPLY = instruction("multiply", lambda t, out, x, y: t * y, lambda t, out, x,
 DIVIDE = instruction(
     "divide", lambda t, out, x, y: t / y, lambda t, out, x, y: t * -(out / y), cost=4
 )
+_WHOLE_QUOTIENT = instruction("whole_quotient", None, None, function="floor_divide", cost=40)
 NEGATIVE = instruction("negative", lambda t, *_: -t)
 ABS = euclidean(
     instruction("abs", lambda t, out, x: t.only(not_equal(x, 0)) * sign(x), rounding=Rounding.EXACT)
@@ -188,6 +194,10 @@ STOP_GRADIENT = formula("stop_gradient", lambda x: x, None, rounding=Rounding.UN
 # Its attribute tells one from another, so that equal values can have separate gradients.
 IDENTITY = formula(
     "identity", lambda x: x, lambda t, *_: t, attributes=("serial",), rounding=Rounding.UNCHANGED
+)
+# Memory of its own, which may be overwritten. It is made only once a graph is lowered.
+COPY = Elementwise(
+    "copy", attributes=("serial",), evaluate=lambda xp, node, x: xp.array(x, order="C"), cost=0
 )
 
 
@@ -216,6 +226,7 @@ OPERATORS.update(
         "not": logical_not,
         "select": where,
         "broadcast": broadcast,
+        "reshape": reshape,
         "filled": full_like,
     }
 )

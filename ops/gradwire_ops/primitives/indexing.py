@@ -48,21 +48,29 @@ def expand_runs(offsets: Node, length: int) -> Node:
     return EXPAND_RUNS(offsets, dtype=dtype, length=length)
 
 
-def checked_indices(indices: Node, extent: int, axis: int) -> Node:
-    """A user's indices, counted from the start. Running it refuses one that is out of range."""
+def checked_indices(indices: Node, extent: int, axis: int, is_slice: bool = False) -> Node:
+    """A user's indices, counted from the start. Running it refuses one that is out of range.
+
+    The start of a slice may not count from the end.
+    """
     if indices.size and not extent:
         raise ShapeMismatchError(f"every index is out of range: axis {axis} has extent 0", _INDICES)
-    return CHECK_INDICES(indices, dtype=INT64, extent=extent, axis=axis)
+    return CHECK_INDICES(
+        indices, dtype=INT64, extent=extent, axis=axis, lowest=0 if is_slice else -extent
+    )
 
 
 def out_of_range(check: Node, indices: Any) -> ShapeMismatchError:
     """The refusal of the indices that were given to a `CHECK_INDICES`."""
     extent, highest = check.attrs.extent, int(indices.max())
-    return ShapeMismatchError(
-        f"index {highest if highest >= extent else int(indices.min())} is out of range for axis "
-        f"{check.attrs.axis} of extent {extent}: it must be from {-extent} to {extent - 1}",
-        _INDICES,
+    wrong, axis = highest if highest >= extent else int(indices.min()), check.attrs.axis
+    problem = (
+        f"index {wrong} is out of range for axis {axis} of extent {extent}"
+        if check.attrs.lowest
+        else f"a slice that moves must lie within axis {axis}, but this one begins at {wrong}"
     )
+    limits = f"it must be from {check.attrs.lowest} to {extent - 1}"
+    return ShapeMismatchError(f"{problem}: {limits}", _INDICES)
 
 
 def _in_one_table(ids: Node, rows: int) -> Node:
@@ -135,10 +143,10 @@ def _expand(offsets: Array, length: int) -> Array:
 
 def _evaluate_check(xp: Any, node: Node, indices: Any) -> Any:
     extent, lowest = node.attrs.extent, int(indices.min())
-    if lowest < -extent or int(indices.max()) >= extent:
+    if lowest < node.attrs.lowest or int(indices.max()) >= extent:
         raise out_of_range(node, indices)
     wide = xp.asarray(indices, INT64)
-    return xp.where(wide < 0, wide + extent, wide) if lowest < 0 else wide
+    return xp.where(wide < 0, wide + extent, wide) if lowest < 0 else wide.copy()
 
 
 def _scatter_scratch(node: Node) -> int:
@@ -193,7 +201,7 @@ EXPAND_RUNS = Primitive(
 CHECK_INDICES = Primitive(
     "check_indices",
     ELEMENTWISE,
-    attributes=("extent", "axis"),
+    attributes=("extent", "axis", "lowest"),
     evaluate=_evaluate_check,
     scratch=lambda node: 17 * node.size,
 )

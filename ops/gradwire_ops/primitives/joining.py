@@ -41,6 +41,10 @@ def _by_padding(node: Node) -> Node | None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Concat(Primitive):
+    @property
+    def keeps_masks(self) -> bool:
+        return True
+
     def push(self, node: Node, tangents: Flows) -> Flows:
         values, masks = [], []
         for piece, tangent in zip(node.inputs, tangents, strict=True):

@@ -23,12 +23,26 @@ INPUT = Primitive("input", attributes=("name", "part"), form=Form.LEAF)
 CONSTANT = Primitive("constant", attributes=("bits",), form=Form.LEAF, evaluate=_evaluate)
 # A constant that follows from a shape. Kernels take it as an argument, so they serve any size.
 QUANTITY = Primitive("quantity", attributes=("bits",), form=Form.LEAF, evaluate=_evaluate)
+# Zeros of which none is read before it is overwritten, so that an engine need not write them.
+UNSET = Primitive("unset", attributes=("bits",), form=Form.LEAF, evaluate=_evaluate)
+# What a body is given: by a loop, or by `vmap`.
+PARAMETER = Primitive("parameter", attributes=("role", "position"), form=Form.LEAF)
 IOTA = Primitive("iota", form=Form.LEAF, evaluate=lambda xp, node: xp.arange(node.size))
 
 
 def placeholder(graph: Graph, name: str, part: str, dtype: DType, shape: Shape) -> Node:
     """An input. `part` is `values`, or `pattern` for a sparse tensor's indices."""
     return graph.node(INPUT, (), INPUT.named(name=name, part=part), dtype, shape)
+
+
+def parameter(graph: Graph, role: str, position: int, dtype: DType, shape: Shape) -> Node:
+    """Finished bodies share these, so that equal loops are one node."""
+    return graph.node(PARAMETER, (), PARAMETER.named(role=role, position=position), dtype, shape)
+
+
+def variable(graph: Graph, dtype: DType, shape: Shape = ()) -> Node:
+    """A parameter that is interned with no other, for a body that is being traced."""
+    return parameter(graph, "open", len(graph), dtype, shape)
 
 
 def filled(op: Primitive, graph: Graph, value: complex, dtype: DType, shape: Shape) -> Node:

@@ -69,6 +69,11 @@ def _lower_half(x: Node) -> Node:
     return where(row > column, x, where(equal(row, column), x * 0.5, 0))
 
 
+def _identity_like(node: Node, x: Node) -> Node:
+    row, column = (positions(x.graph, x.shape, x.ndim - back) for back in (2, 1))
+    return where(equal(row, column), 1, x.filled(0))
+
+
 def _symmetric(x: Node) -> Node:
     return (x + matrix_transpose(x)) * 0.5
 
@@ -140,6 +145,7 @@ def _factorising(name: str, shaping: Shaping, **rules: Any) -> General:
         rounding=Rounding.FACTORISATION,
         evaluate=_lapack(name),
         scratch=_lapack_scratch,
+        harmless=_identity_like,
         multiply_adds=lambda node: max(node.size, node.inputs[0].size) * node.shape[-2],
         **rules,
     )

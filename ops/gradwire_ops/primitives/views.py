@@ -140,16 +140,17 @@ def _untranspose(node: Node, g: Node) -> Node:
     return transpose(g, [node.attrs.order.index(axis) for axis in range(g.ndim)])
 
 
-def _unslice(node: Node, g: Node) -> Node:
-    g = flip(g, (axis for axis, span in enumerate(node.attrs.ranges) if span.step < 0))
-    spans = [span[::-1] if span.step < 0 else span for span in node.attrs.ranges]
+def place_at_ranges(g: Node, ranges: Sequence[range], shape: Shape) -> Node:
+    """Zeros of `shape`, from which `select_ranges` would give `g`."""
+    g = flip(g, (axis for axis, span in enumerate(ranges) if span.step < 0))
+    spans = [span[::-1] if span.step < 0 else span for span in ranges]
     for axis, span in enumerate(spans):
         if span.step > 1:
             column = reshape(g, resized(g.shape, axis, len(span), 1))
             spaced = pad_axis(column, axis + 1, 0, span.step - 1)
             g = reshape(spaced, resized(g.shape, axis, len(span) * span.step))
             g = slice_axis(g, axis, 0, span[-1] - span[0] + 1)
-    return pad(g, [span[0] if span else 0 for span in spans], node.inputs[0].shape)
+    return pad(g, [span[0] if span else 0 for span in spans], shape)
 
 
 def _interior(node: Node) -> list[range]:
@@ -204,7 +205,7 @@ SLICE = _view_primitive(
     shape=lambda attrs, x: tuple(map(len, attrs.ranges)),
     batch=lambda node, x: select_ranges(x, [range(x.shape[0]), *node.attrs.ranges]),
     evaluate=lambda xp, node, x: x[_slices(node.attrs.ranges)],
-    transposes=(_unslice,),
+    transposes=(lambda node, g: place_at_ranges(g, node.attrs.ranges, node.inputs[0].shape),),
     drops=True,
 )
 PAD = _view_primitive(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Hashable, Mapping
 
 from gradwire_ops.catalog.declaring.declaration import Op
-from gradwire_ops.program.steps import Action, Program, Step
+from gradwire_ops.program.steps import Action, Definition, Program, Step
 
 _RESULTS = ("out",)
 
@@ -27,7 +27,7 @@ def program_of(op: Op, attrs: Mapping[str, Hashable], sent: Collection[str]) -> 
         for name in names
     ]
     steps.append(Step(Action.APPLY, (op, attrs or op.checked_attrs({})), len(names), ""))
-    steps.append(Step(Action.STORE, _RESULTS, 1, ""))
+    steps.append(Step(Action.RETURN, None, 1, ""))
     inputs = tuple(name for name in names if name not in absent)
-    indices = frozenset(op.index_inputs)
-    return Program("", inputs, _RESULTS, _RESULTS, indices, frozenset(), tuple(steps))
+    main = Definition(op.name, tuple(steps), _RESULTS)
+    return Program("", main, inputs, inputs, _RESULTS, op.index_inputs)

@@ -1,23 +1,21 @@
-"""Reads a program's statements, and works out its inputs and results."""
+"""Reads a program, and works out its inputs and results."""
 
 import ast
-from collections.abc import Iterator, Sequence
-from functools import reduce
-from itertools import pairwise
-from operator import or_
+from collections.abc import Sequence
 
 from gradwire_ops.caching import BoundedCache
-from gradwire_ops.catalog.registry import OPS_AND_ALIASES
-from gradwire_ops.errors import InvalidProgramError
-from gradwire_ops.program.expressions import expression_steps, operator_name
-from gradwire_ops.program.reserved import CONSTANTS
-from gradwire_ops.program.steps import Action, Program, Step
-from gradwire_ops.program.syntax import MAX_BYTES, Source, origin
+from gradwire_ops.errors import InvalidProgramError, unknown_name
+from gradwire_ops.program.running.builtins import FUNCTIONS
+from gradwire_ops.program.steps import Action, Item, Program, Step, Unpacking
+from gradwire_ops.program.text.inputs import Inputs
+from gradwire_ops.program.text.statements import StatementReader
+from gradwire_ops.program.text.syntax import MAX_BYTES, Source, origin, position_of
 
 __all__ = ["PROGRAM_CACHE", "Program", "parse_program", "parsing_bytes"]
 
 PROGRAM_CACHE: BoundedCache[Program] = BoundedCache(16 * 2**20)
 
+_OUT = ("out",)
 _BYTES_PER_STEP = 250
 _PARSING_BYTES_PER_CHARACTER = 600  # Mostly Python's syntax tree. Dense programs took up to 550.
 
@@ -30,128 +28,85 @@ def parsing_bytes(text: str) -> int:
 def parse_program(text: str) -> Program:
     program = PROGRAM_CACHE.get(text)
     if program is None:
-        program = _parse(text)
-        PROGRAM_CACHE.put(
-            text, program, 2000 + 4 * len(text) + _BYTES_PER_STEP * len(program.steps)
-        )
+        source = Source(text)
+        try:
+            program = _parse(text, source)
+        except RecursionError:
+            raise source.too_deep() from None
+        PROGRAM_CACHE.put(text, program, 2000 + 4 * len(text) + _BYTES_PER_STEP * program.size)
     return program
 
 
-def _parse(text: str) -> Program:
-    source = Source(text)
+def _parse(text: str, source: Source) -> Program:
     if not source.statements:
         raise InvalidProgramError("the program is empty").at(origin(1, 1))
-    *body, last = source.statements
-    steps = [step for statement in body for step in _assignment_steps(source, statement)]
-    match last:
-        case ast.Return(ast.Tuple(items)):
-            results = _returned_names(source, last, items)
-            steps += [Step(Action.LOAD, name, 0, source.origin(last)) for name in results]
-        case ast.Return(ast.Name() as item):
-            results = (source.name(item),)
-            steps += expression_steps(source, item)
-        case ast.Expr(ast.Tuple()):
+    reader, (*before, last) = StatementReader(source), source.statements
+    for statement in before:
+        if isinstance(statement, ast.Return):
+            raise source.refuse(statement, "return must come last, and name the results")
+    steps, endings = reader.block(before), list[tuple[ast.stmt, tuple[str, ...]]]()
+    if isinstance(last, ast.Expr):
+        if isinstance(last.value, ast.Tuple):
             raise source.refuse(last, "for several results, name them and write: return a, b")
-        case ast.Return(ast.expr() as value) | ast.Expr(value):
-            results = ("out",)
-            steps += expression_steps(source, value)
-            steps.append(Step(Action.STORE, results, 1, source.origin(last)))
-        case _:
-            steps += _assignment_steps(source, last)
-            results = steps[-1].subject[-1:]
-    inputs, variables, index_inputs = _names(steps)
-    targets = frozenset(
-        argument.subject
-        for argument, step in pairwise(steps)
-        if step.action is Action.CALL and step.subject[0] == "grad"
+        steps += reader.returning(last, last.value)
+        endings.append((last, _OUT))
+    else:
+        steps += reader.block([last])
+    if isinstance(last, ast.Assign | ast.AugAssign):
+        name = _last_assigned(steps[-1])
+        steps += reader.step(last, Action.LOAD, name), reader.step(last, Action.RETURN, None, 1)
+        endings.append((last, (name,)))
+    endings[:0] = [(node, _returned_names(source, node)) for node in reader.returns]
+    results = _results(source, endings, last)
+    if results == _OUT:
+        reader.names.assign("out")
+
+    inputs, names = Inputs(steps), reader.names
+    for name, place in names.calls.items():
+        if name not in names.variables and name not in FUNCTIONS:
+            known = sorted([*FUNCTIONS, *names.functions])
+            raise InvalidProgramError(unknown_name("function", name, known)).at(place)
+    # Where functions are values, an op's name may stand for the op.
+    as_values = FUNCTIONS if reader.has_functions or not names.calls.keys() <= FUNCTIONS else ()
+    ordered = sorted(inputs.places, key=lambda name: position_of(names.reads[name]))
+    return Program(
+        text,
+        names.finished("the program", steps),
+        tuple(ordered),
+        tuple(name for name in ordered if name in inputs.certain and name not in as_values),
+        results,
+        inputs.indices,
+        tuple(name for name in inputs.unless_assigned if name not in inputs.places),
+        reader.size,
     )
-    return Program(text, inputs, variables, results, index_inputs, targets, tuple(steps))
 
 
-def _returned_names(source: Source, at: ast.stmt, items: Sequence[ast.expr]) -> tuple[str, ...]:
+def _last_assigned(step: Step) -> str:
+    target = step.subject[0 if step.action is Action.UPDATE else -1]
+    while isinstance(target, Unpacking):
+        target = target.targets[-1]
+    return target.name if isinstance(target, Item) else str(target)
+
+
+def _returned_names(source: Source, node: ast.Return) -> tuple[str, ...]:
+    if node.value is not None and not isinstance(node.value, ast.Tuple):
+        return (source.name(node.value),) if isinstance(node.value, ast.Name) else _OUT
+    items = node.value.elts if node.value else []
     names = tuple(source.name(item) for item in items if isinstance(item, ast.Name))
     if not items or len(set(names)) != len(items):
-        raise source.refuse(
-            at, "return takes names, each once: assign every result to a name first"
-        )
+        problem = "return takes names, each once: assign every result to a name first"
+        raise source.refuse(node, problem)
     return names
 
 
-def _assignment_steps(source: Source, statement: ast.stmt) -> Iterator[Step]:
-    place = source.origin(statement)
-
-    def names(targets: Sequence[ast.expr]) -> tuple[str, ...]:
-        found = tuple(source.name(target) for target in targets if isinstance(target, ast.Name))
-        if not targets or len(found) != len(targets):
-            raise source.refuse(statement, "only a name can be assigned: tensors never change")
-        return found
-
-    match statement:
-        case ast.Assign([ast.Tuple(targets)], value):
-            yield from expression_steps(source, value)
-            yield Step(Action.UNPACK, names(targets), 1, place)
-        case ast.Assign(targets, value):
-            yield from expression_steps(source, value)
-            yield Step(Action.STORE, names(targets), 1, place)
-        case ast.AugAssign(target, symbol, value):
-            yield Step(Action.LOAD, names([target])[0], 0, place)
-            yield from expression_steps(source, value)
-            yield Step(Action.OPERATOR, operator_name(source, statement, symbol), 2, place)
-            yield Step(Action.STORE, names([target]), 1, place)
-        case ast.Expr():
-            raise source.refuse(statement, "this value is not used: assign it to a name")
-        case ast.Return():
-            raise source.refuse(statement, "return must come last, and name the results")
-        case _:
-            problem = f"a program has only plain assignments, not {source.quote(statement)}"
-            raise source.refuse(statement, problem)
-
-
-def _names(steps: Sequence[Step]) -> tuple[tuple[str, ...], tuple[str, ...], frozenset[str]]:
-    """The inputs, the variables, and the inputs whose values reach an index.
-
-    The steps are run on sets of inputs, held as bit masks, in place of values.
-    """
-    inputs: dict[str, int] = {}
-    variables: dict[str, int] = {}
-    stack: list[int] = []
-    indexing = 0
-    for action, subject, arity, _ in steps:
-        operands = [stack.pop() for _ in range(arity)][::-1]
-        if action in (Action.STORE, Action.UNPACK):
-            variables.update(dict.fromkeys(subject, operands[0]))
-            continue
-        if action is Action.LOAD and (subject in variables or subject not in CONSTANTS):
-            known = subject in variables
-            operands = [
-                variables[subject] if known else inputs.setdefault(subject, 1 << len(inputs))
-            ]
-        elif action is Action.SUBSCRIPT:
-            indexing |= operands.pop()
-        elif action in (Action.CALL, Action.OPERATOR):
-            name, keywords = subject if action is Action.CALL else (subject, ())
-            position = _indices_position(name, keywords, arity)
-            indexing |= 0 if position is None else operands.pop(position)
-            operands = operands if _passes_integers(name) else []
-        elif action in (Action.SHAPE, Action.SLICE):
-            operands = []
-        stack.append(reduce(or_, operands, 0))
-    index_inputs = frozenset(name for name, bit in inputs.items() if bit & indexing)
-    return tuple(inputs), tuple(variables), index_inputs
-
-
-def _indices_position(function: str, keywords: Sequence[str], arity: int) -> int | None:
-    positional = arity - len(keywords)
-    op = OPS_AND_ALIASES.get(function)
-    for position, operand in enumerate(op.inputs if op else ()):
-        if operand.role == "indices" and operand.name in keywords:
-            return positional + keywords.index(operand.name)
-        if operand.role == "indices" and position < positional:
-            return position
-    return None
-
-
-def _passes_integers(function: str) -> bool:
-    """Whether the result can be an integer only if the operands are."""
-    op = OPS_AND_ALIASES.get(function)
-    return function == "positive" or (op is not None and op.differentiable and op.name != "astype")
+def _results(
+    source: Source, endings: Sequence[tuple[ast.stmt, tuple[str, ...]]], last: ast.stmt
+) -> tuple[str, ...]:
+    """A single result that is not named alike wherever the program ends is `out`."""
+    if not endings:
+        raise source.refuse(last, "the program has no result: end it with return and their names")
+    first = endings[0][1]
+    for node, names in endings:
+        if names != first and len(names) + len(first) > 2:
+            raise source.refuse(node, "every return of the program must name the same results")
+    return first if all(names == first for _, names in endings) else _OUT

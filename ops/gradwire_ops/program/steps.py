@@ -1,25 +1,35 @@
-"""A parsed program: steps for a stack machine, so that nothing recurses over a user's tree."""
+"""A parsed program: steps for a stack machine, so that nothing recurses over an expression."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 
 class Action(Enum):
-    """Each takes `arity` values off the stack. All but `STORE` and `UNPACK` put one back."""
+    """Each takes `arity` values off the stack. Those before `STORE` put one back."""
 
     LITERAL = auto()  # subject: the value
     LOAD = auto()  # subject: a name
-    STORE = auto()  # subject: the names that all get the value
-    UNPACK = auto()  # subject: one name for each item
+    FUNCTION = auto()  # subject: a name, as it would be called
+    TAKE = auto()  # subject: a hidden name, which is then forgotten
     OPERATOR = auto()  # subject: the name of the op behind a symbol
-    CALL = auto()  # subject: the function's name, and the keywords of the last arguments
+    CALL = auto()  # subject: a `Callee`
     APPLY = auto()  # subject: an op, and its checked attributes. An absent operand is None
     LIST = auto()
     TUPLE = auto()
     SLICE = auto()
     SUBSCRIPT = auto()
-    SHAPE = auto()
+    ATTRIBUTE = auto()  # subject: its name
+    DEFINE = auto()  # subject: a `Definition`. It takes the defaults
+    STORE = auto()  # subject: the targets that all get the value
+    UPDATE = auto()  # subject: an `Item`, and an operator
+    APPEND = auto()
+    DROP = auto()
+    IF = auto()  # subject: two blocks
+    FOR = auto()  # subject: a `Repetition`
+    BREAK = auto()
+    CONTINUE = auto()
+    RETURN = auto()
 
 
 class Step(NamedTuple):
@@ -28,15 +38,84 @@ class Step(NamedTuple):
     arity: int
     origin: str
 
+    @property
+    def gives_value(self) -> bool:
+        return self.action.value < Action.STORE.value
+
+
+Block: TypeAlias = tuple[Step, ...]
+
+
+class Item(NamedTuple):
+    """`name[first][second]...` as a target. Each block gives an index."""
+
+    name: str
+    indices: tuple[Block, ...]
+
+
+class Unpacking(NamedTuple):
+    targets: tuple["Target", ...]
+
+
+Target: TypeAlias = str | Item | Unpacking
+
+
+class Callee(NamedTuple):
+    """With no `name` it is the first operand. `keywords` are those of the last arguments.
+
+    `wrt` holds the second argument as it was written, if that is a name or a list of names.
+    """
+
+    name: str | None
+    keywords: tuple[str, ...] = ()
+    wrt: str | tuple[str, ...] | None = None
+
+
+class Repetition(NamedTuple):
+    target: Target
+    body: Block
+    assigned: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A function, a comprehension, or the program itself.
+
+    It has its own `variables`, of which some are defined as `functions`. Of the names around it,
+    it `reads` some, each first at the place given, and `calls` others. Its `targets`
+    are differentiated by `grad` or the like.
+    """
+
+    name: str
+    body: Block
+    variables: tuple[str, ...]
+    targets: frozenset[str] = frozenset()
+    parameters: tuple[str, ...] = ()
+    positional: int = 0
+    with_defaults: tuple[str, ...] = ()
+    reads: dict[str, str] = field(default_factory=dict)
+    calls: frozenset[str] = frozenset()
+    functions: frozenset[str] = frozenset()
+
 
 @dataclass(frozen=True)
 class Program:
-    """`index_inputs` end up as indices, and `grad_targets` are differentiated by `grad`."""
+    """`inputs` are the names that it reads before assigning them, as first mentioned.
+
+    Those that are not `required` are missed only if they are reached. `unless_assigned` are
+    variables that some paths leave unassigned, which may be sent too. `index_inputs` are known to
+    end up as indices. `size` is in steps.
+    """
 
     source: str
+    main: Definition = field(compare=False, repr=False)
     inputs: tuple[str, ...] = field(compare=False)
-    variables: tuple[str, ...] = field(compare=False)
+    required: tuple[str, ...] = field(compare=False)
     results: tuple[str, ...] = field(compare=False)
     index_inputs: frozenset[str] = field(compare=False)
-    grad_targets: frozenset[str] = field(compare=False)
-    steps: tuple[Step, ...] = field(compare=False, repr=False)
+    unless_assigned: tuple[str, ...] = field(compare=False, default=())
+    size: int = field(compare=False, default=0)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(name for name in self.main.variables if name.isidentifier())

@@ -7,8 +7,8 @@ import numpy as np
 
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import IndexDtypeError, quoted, unknown_name
-from gradwire_ops.program.reserved import CONSTANTS, is_reserved, why_reserved
 from gradwire_ops.program.steps import Program
+from gradwire_ops.program.text.reserved import CONSTANTS, is_reserved, why_reserved
 from gradwire_ops.run.call import Call
 from gradwire_ops.suggestions import nearest_name
 from gradwire_ops.tensor.dense import DeviceArray

@@ -170,6 +170,6 @@ class Runtime:
 
 def _weight(signature: Signature, nodes: int) -> int:
     """The key keeps its program alive, whether or not the cache of programs does."""
-    steps = len(getattr(signature.target, "steps", ()))
-    text = len(getattr(signature.target, "source", ""))
+    steps = getattr(signature.target, "size", 0)
+    text = len(getattr(signature.target, "source", "")) + 8 * len(signature.attrs_text)
     return _BYTES_PER_ENTRY + text + BYTES_PER_NODE * (nodes + len(signature.inputs) + steps // 3)

@@ -10,6 +10,7 @@ from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, InvalidTensorError
 from gradwire_ops.program.steps import Program
 from gradwire_ops.run.call import Call
+from gradwire_ops.run.constants import frozen_constants
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import BareList, Shape
 from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
@@ -51,10 +52,8 @@ def signature_of(call: Call) -> Signature:
         )
     if isinstance(call.target, Op):
         attrs = tuple(call.target.checked_attrs(call.attrs).items()) if call.attrs else ()
-    elif call.attrs:
-        raise InvalidRequestError("a program has no attributes: write them in its text", "attrs")
     else:
-        attrs = ()
+        attrs = frozen_constants(call.attrs)
     # In one order however they were sent, since the order of addition decides the last bit.
     inputs = tuple([_describe(name, call.inputs[name], call) for name in sorted(call.inputs)])
     outputs = None if call.outputs is None else tuple(call.outputs)

@@ -1,13 +1,15 @@
 """From a call's signature to the graph of the outputs that it asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from gradwire_ops.advice import Advice, bounded
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.declaring.operands import Value, as_node, carrier_of, reduction_axes
+from gradwire_ops.control.pruning import pruned
+from gradwire_ops.control.sharing import shared
 from gradwire_ops.errors import (
     InvalidOutputError,
     InvalidRequestError,
@@ -19,12 +21,15 @@ from gradwire_ops.errors import (
 from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.primitives.leaves import full_like
 from gradwire_ops.primitives.sparse import SparseNode
-from gradwire_ops.program.arguments import as_tensor
-from gradwire_ops.program.interpret import interpret
+from gradwire_ops.program.interpret import MissingInputError, interpret
 from gradwire_ops.program.of_op import operand_names, program_of
 from gradwire_ops.program.steps import Program
+from gradwire_ops.program.values.cells import UNASSIGNED
+from gradwire_ops.program.values.problems import Unusable
+from gradwire_ops.program.values.tensors import as_tensor
 from gradwire_ops.run.binding import Binder
 from gradwire_ops.run.checks import InputCheck, ValidPattern
+from gradwire_ops.run.constants import check_constants
 from gradwire_ops.run.mistakes import missing_input, unknown_input
 from gradwire_ops.run.modes import (
     Meaning,
@@ -64,7 +69,8 @@ def trace(signature: Signature, graph: Graph | None = None) -> Trace:
             roots.append(as_node(value))
             specs[meaning.name] = TensorSpec(roots[-1].dtype, value.shape)
     patterns = [ValidPattern(sent.name) for sent in signature.inputs if sent.sparse is not None]
-    return Trace(specs, tuple(roots), (*patterns, *tracer.binder.checks), tracer.warnings())
+    checks = *patterns, *tracer.binder.checks
+    return Trace(specs, tuple(pruned(shared(roots))), checks, tracer.warnings())
 
 
 class _Tracer:
@@ -72,24 +78,26 @@ class _Tracer:
         check_mode(signature.mode)
         self.mode = signature.mode
         self.sent = {sent.name: sent for sent in signature.inputs}
-        target = signature.target
+        target, constants = signature.target, dict(signature.attrs)
         if isinstance(target, Op):
-            program = program_of(target, dict(signature.attrs), self.sent)
+            program, constants = program_of(target, constants, self.sent), {}
             self.label, self.through_integers = target.name, target.differentiates_integers
-            self._check_names(target, program, operand_names(target, self.sent))
-            self.variables = program.results
+            offered, self.variables = operand_names(target, self.sent), program.results
         else:
             program, self.label, self.through_integers = target, "the program", False
-            self._check_names(target, program, program.inputs)
+            check_constants(program, constants, self.sent)
+            also = (name for name in program.unless_assigned if name in self.sent)
+            offered = tuple(name for name in (*program.inputs, *also) if name not in constants)
             self.variables = (*dict.fromkeys(program.results + program.inputs + program.variables),)
+        self._check_names(target, program, offered, constants)
         self.signature, self.results = signature, program.results
         self.binder = Binder(graph, signature.cast)
-        self.inputs = {
-            name: self.binder.input(self.sent[name], name in program.index_inputs)
-            for name in program.inputs
-        }
-        self.forward = interpret(program, graph, self.inputs)
-        self.values = self.forward.values
+        names = [name for name in offered if name in self.sent]
+        try:
+            self.forward = interpret(program, graph, partial(self._bind, names), constants)
+        except MissingInputError as error:
+            raise self._missing(target, error.detail) from None
+        self.inputs, self.values = self.forward.inputs, self.forward.values
         self.xs = [name for name, value in self.inputs.items() if self._differentiable(value)]
         self.rs = [name for name in self.results if self._differentiable(self.values[name])]
         if self.mode != "forward":
@@ -102,10 +110,13 @@ class _Tracer:
     def output(self, meaning: Meaning) -> Value:
         role, subject = meaning
         if role is Role.VALUE:
+            value = self.values[subject]
             try:
-                return as_tensor(self.binder.graph, self.values[subject])
+                return as_tensor(self.binder.graph, value)
             except RefusalError:
-                raise InvalidOutputError.of(subject, f"{quoted(subject)} is not a tensor") from None
+                problem = value.problem if isinstance(value, Unusable) else "is not a tensor"
+                problem = "was never assigned" if value is UNASSIGNED else problem
+                raise InvalidOutputError.of(subject, f"{quoted(subject)} {problem}") from None
         if role is Role.GRADIENT:
             of, found = self.inputs[subject], self._gradients[subject]
         else:
@@ -160,7 +171,20 @@ class _Tracer:
     def _differentiable(self, value: Value) -> bool:
         return value.dtype in INEXACT or self.through_integers
 
-    def _check_names(self, target: Op | Program, program: Program, offered: Sequence[str]) -> None:
+    def _bind(self, names: Sequence[str], indices: frozenset[str]) -> dict[str, Value]:
+        self.binder.checks.clear()
+        return {name: self.binder.input(self.sent[name], name in indices) for name in names}
+
+    def _missing(self, target: Op | Program, name: str) -> InvalidRequestError:
+        return InvalidRequestError(f"{self.label} {missing_input(target, name)}", f"inputs.{name}")
+
+    def _check_names(
+        self,
+        target: Op | Program,
+        program: Program,
+        offered: Sequence[str],
+        constants: Collection[str],
+    ) -> None:
         taken = derivatives_taken(self.mode, offered, program.results)
         valid = dict.fromkeys([*offered, *(meaning.name for meaning in taken)])
         for name in self.sent:
@@ -169,11 +193,9 @@ class _Tracer:
                 raise InvalidRequestError(
                     f"{self.label} in {self.mode} mode: {problem}", f"inputs.{name}"
                 )
-        for name in program.inputs:
-            if name not in self.sent:
-                raise InvalidRequestError(
-                    f"{self.label} {missing_input(target, name)}", f"inputs.{name}"
-                )
+        for name in program.required:
+            if name not in self.sent and name not in constants:
+                raise self._missing(target, name)
 
     def _check_differentiable(self, target: object) -> None:
         label = self.label

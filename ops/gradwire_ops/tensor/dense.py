@@ -90,3 +90,8 @@ def check_dense_shape(shape: object) -> Shape:
     if not is_addressable(extents):
         raise InvalidTensorError(f"shape {list(extents)} is too large for a dense tensor")
     return extents
+
+
+def row_major(shape: Shape) -> tuple[int, ...]:
+    """Its strides, in elements."""
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))

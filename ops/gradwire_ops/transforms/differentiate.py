@@ -4,10 +4,11 @@ Higher orders are repetition. Where nothing depends on a node, its derivative is
 A derivative's nodes have the place in the program of the node that they differentiate.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from gradwire_ops.graph.flow import Flow
+from gradwire_ops.graph.flow import Flow, accumulate
 from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.order import overwriting_last
 from gradwire_ops.graph.primitive import RESULT, Flows
 from gradwire_ops.primitives.casts import conj
 from gradwire_ops.tensor.dtypes import INEXACT, OPAQUE
@@ -34,16 +35,15 @@ def pull_back(
     seeds: Sequence[tuple[Node, Flow]], targets: Sequence[Node], through_integers: bool = False
 ) -> Flows:
     """`gradients` as rules pass them on: conjugated, and with their masks."""
-    order = _dependents(targets, [result for result, _ in seeds], through_integers)
-    active, flows = set(order), _accumulated({}, seeds)
-    for node in reversed(order):
+    order = on_the_way(targets, [result for result, _ in seeds], through_integers)
+    active, flows = set(order), accumulate({}, seeds)
+    for node in reversed(overwriting_last(order)):
         cotangents = [flows.get(result) for result in node.results]
         wanted = [source in active for source in node.inputs]
         if node.op is not RESULT and any(cotangents) and any(wanted):
             with node.graph.placing():
                 node.graph.origin = node.origin
-                pulled = node.op.pull(node, cotangents, wanted)
-                _accumulated(flows, zip(node.inputs, pulled, strict=True))
+                node.op.pull_onto(node, cotangents, wanted, flows)
     return [flows.get(target) for target in targets]
 
 
@@ -51,18 +51,18 @@ def push_forward(
     seeds: Sequence[tuple[Node, Flow]], results: Sequence[Node], through_integers: bool = False
 ) -> Flows:
     """`tangents` with their masks."""
-    flows = _accumulated({}, seeds)
-    for node in _dependents(list(flows), results, through_integers):
+    flows = accumulate({}, seeds)
+    for node in on_the_way(list(flows), results, through_integers):
         incoming = [flows.get(source) for source in node.inputs]
         if any(incoming):
             with node.graph.placing():
                 node.graph.origin = node.origin
-                _accumulated(flows, zip(node.results, node.op.push(node, incoming), strict=True))
+                accumulate(flows, zip(node.results, node.op.push(node, incoming), strict=True))
     return [flows.get(result) for result in results]
 
 
-def _dependents(
-    sources: Sequence[Node], results: Sequence[Node], through_integers: bool
+def on_the_way(
+    sources: Sequence[Node], results: Sequence[Node], through_integers: bool = False
 ) -> list[Node]:
     """The nodes on a differentiable path from a source to a result, sources first."""
     if not sources:
@@ -78,12 +78,3 @@ def _dependents(
         if carries and not reached.isdisjoint(node.inputs):
             reached.add(node)
     return [node for node in between if node in reached]
-
-
-def _accumulated(
-    flows: dict[Node, Flow], parts: Iterable[tuple[Node, Flow | None]]
-) -> dict[Node, Flow]:
-    for node, flow in parts:
-        if flow is not None:
-            flows[node] = flows[node] + flow if node in flows else flow
-    return flows

@@ -11,20 +11,22 @@ from gradwire_ops.graph.body import Body
 from gradwire_ops.graph.node import MAX_NODES, Graph, Node, Rewrite
 from gradwire_ops.graph.primitive import Form, Linear
 from gradwire_ops.primitives.casts import raw_cast
-from gradwire_ops.primitives.leaves import CONSTANT, INPUT, full_like
+from gradwire_ops.primitives.leaves import CONSTANT, INPUT, UNSET, full_like
 from gradwire_ops.primitives.reductions import neutral_element
 from gradwire_ops.tensor.dtypes import working
 
-_GROWTH = 4
+MOST_LOWERED = 4 * MAX_NODES
 
 
 def lower(roots: Sequence[Node], rewrite: Rewrite | None = None) -> list[Node]:
     """`rewrite` is an engine's own. It sees the nodes that have inputs, once they are lowered."""
-    graph = Graph(_GROWTH * MAX_NODES, partial(_simpler, rewrite))
+    graph = Graph(MOST_LOWERED, partial(_simpler, rewrite))
 
     def restate(node: Node, inputs: tuple[Node, ...]) -> Node:
         if node.op is INPUT:
             return raw_cast(graph.copy(node, ()), working(node.dtype))
+        if node.op.form is Form.LOOP:
+            return node.op.restated(node, inputs, restate)
         return graph.copy(node, inputs, working(node.dtype))
 
     lowered = Body((), tuple(roots)).replay(graph, (), restate)
@@ -37,6 +39,11 @@ def _simpler(rewrite: Rewrite | None, node: Node) -> Node | None:
         return full_like(node, 0)
     if not node.inputs:
         return None
+    if op.form is not Form.LOOP and any(source.op is UNSET for source in node.inputs):
+        first = op.overwrites(node)
+        read = (full_like(x, 0) if x.op is UNSET else x for x in node.inputs[first:])
+        if (inputs := (*node.inputs[:first], *read)) != node.inputs:
+            return node.graph.copy(node, inputs)
     if op.expand is not None:
         return op.expand(node)
     if 0 in node.inputs[0].shape and op.form is Form.REDUCTION:

@@ -49,7 +49,7 @@ def explain(
         return
 
     from gradwire.core.sizes import format_size
-    from gradwire_ops.program.syntax import lines_of
+    from gradwire_ops.program.text.syntax import lines_of
 
     for line in _lines(found.steps, lines_of(source)):
         print_line(line)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 
 from gradwire_ops.catalog.declaring.declaration import Op, Operand
-from gradwire_ops.catalog.declaring.operands import Value, Weak
+from gradwire_ops.catalog.declaring.operands import Value, Weak, carrier_of
 from gradwire_ops.errors import IndexDtypeError, ShapeMismatchError, UnsupportedDtypeError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.sparse import SparseNode
@@ -47,9 +47,11 @@ def _check_operand(op: Op, operand: Operand, name: str, value: Value) -> None:
     elif operand.role == "condition" and value.dtype != BOOL:
         problem = f"{op.name} needs {name} to be bool, not {value.dtype}: compare it with 0 first"
     elif operand.role == "indices" and value.dtype not in dtypes.INTEGERS:
-        raise IndexDtypeError(
+        error = IndexDtypeError(
             f"{op.name} needs {name} to be integers, not {value.dtype}", f"inputs.{name}"
         )
+        error.culprit = carrier_of(value)
+        raise error
     elif operand.role == "value" and value.dtype not in op.dtypes:
         problem = f"{op.name} is not defined for {value.dtype}, the dtype of {name}"
     if problem:

@@ -19,6 +19,7 @@ from gradwire_ops.primitives.arithmetic import (
     formula,
     instruction,
     not_equal,
+    quotient,
     sign,
     where,
 )
@@ -74,6 +75,20 @@ def _remainder(x: Node, y: Node) -> Node:
     return apply(_REMAINDER, x, y)
 
 
+def floor_quotient(x: Node, y: Node) -> Node:
+    """`x // y`, of integers. As with a remainder, dividing by 0 gives 0."""
+    return apply(_FLOOR_QUOTIENT, x, y)
+
+
+def _floor_quotient_value(x: Node, y: Node) -> Node:
+    is_negation = equal(y, -1) if x.dtype in dtypes.SIGNED else full_like(y, False, BOOL)
+    divisor = where(equal(y, 0) | is_negation, 1, y)
+    rest = apply(_FMOD, x, divisor)
+    towards_zero = quotient(x - rest, divisor)
+    floored = where(not_equal(rest, 0) & ((rest < 0) ^ (y < 0)), towards_zero - 1, towards_zero)
+    return where(equal(y, 0), 0, where(is_negation, -x, floored))
+
+
 def _abs(x: Node) -> Node:
     return hypot(real(x), imag(x)) if x.dtype in COMPLEXES else abs(x)
 
@@ -97,6 +112,7 @@ _REMAINDER = formula(
     lambda t, *_: t,
     lambda t, out, x, y: t * -_whole_quotient(out, x, y),
 )
+_FLOOR_QUOTIENT = formula("floor_quotient", _floor_quotient_value, None, None)
 _NONZERO = Operand("y", domain=POSITIVE)
 _WHOLE_NUMBERS = (-2.0, -1.0, 0.0, 1.0, 2.0)
 

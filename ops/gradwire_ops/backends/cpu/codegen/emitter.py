@@ -97,6 +97,9 @@ class Emitter:
         chunk, thread, *_ = *numbers, integer(0), integer(0)
         return self.impure("i64", 0, f"call i64 {name}({fields}, {chunk}, {thread})")
 
+    def at_address(self, address: int) -> Value:
+        return self.convert("inttoptr", integer(address), "ptr")
+
     def invoke(self, address: Value, *args: Value) -> None:
         """Calls a C function, and drops its result."""
         self.effect(f"call void {address.name}({', '.join(map(str, args))})")
@@ -216,19 +219,23 @@ class Emitter:
 
     @contextmanager
     def loop(
-        self, start: Value, stop: Value, step: Value | int, initial: Sequence[Value] = ()
+        self,
+        start: Value,
+        stop: Value | Callable[[Loop], Value],
+        step: Value | int,
+        initial: Sequence[Value] = (),
     ) -> Iterator[Loop]:
-        """From `start` while below `stop`; it may not run at all."""
+        """From `start` while below `stop`, or while what that writes holds: perhaps never."""
         head, body, done = (self._fresh(name) for name in ("head", "body", "done"))
         before, outside = self._block, dict(self._known)
         self.effect(f"br label %{head}")
         self._enter(head)
         firsts = [start, *initial]
         phis = [first._replace(name=f"%{self._fresh('v')}") for first in firsts]
-        place = len(self._lines)
-        self.effect(f"br {self.binary('icmp slt', phis[0], stop)}, label %{body}, label %{done}")
+        place, loop = len(self._lines), Loop(phis[0], phis[1:])
+        going = self.binary("icmp slt", phis[0], stop) if isinstance(stop, Value) else stop(loop)
+        self.effect(f"br {going}, label %{body}, label %{done}")
         self._enter(body)
-        loop = Loop(phis[0], phis[1:])
         yield loop
         nexts = [self.binary("add nsw", phis[0], step), *loop.carried]
         self.effect(f"br label %{head}")

@@ -17,6 +17,7 @@ _OPCODES = {
     "subtract": ("fsub", "sub", "sub"),
     "multiply": ("fmul", "mul", "mul"),
     "divide": ("fdiv", None, None),
+    "whole_quotient": (None, "sdiv", "udiv"),
     "fmod": (None, "srem", "urem"),
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),

@@ -65,12 +65,6 @@ class _Renderer:
         in_memory = [one for one in reductions if not one.route.in_registers]
         self.scatters = [x for x in in_memory if kernel.slots[x.sink.slot].inner is Stride.ZERO]
         self.by_vector = [one for one in in_memory if one not in self.scatters]
-        # The loads that walk through memory, with no condition.
-        self.streams = [
-            number
-            for number, (op, _, args, subject) in enumerate(kernel.code)
-            if op == "load" and not args and kernel.slots[subject].inner is Stride.ONE
-        ]
         self.tables = [one for one in reductions if one.route.has_table]
         elements: list[str | None] = [memory_type(slot.dtype) for slot in kernel.slots]
         self.varies: list[bool] = []
@@ -79,6 +73,14 @@ class _Renderer:
             self.varies.append(moves or any(self.varies[arg] for arg in args))
             if op in _POSITIONS:
                 elements[subject] = None
+        # The loads that walk through memory, with no condition.
+        self.streams = [
+            number
+            for number, (op, _, args, subject) in enumerate(kernel.code)
+            if (op, len(args)) in (("load", 0), ("load_row", 1))
+            and kernel.slots[subject].inner is Stride.ONE
+            and not any(self.varies[arg] for arg in args)
+        ]
         for sink, _, total in self.tables:
             elements[sink.slot] = memory_type(total.dtype)
         self.cursors = [
@@ -98,7 +100,7 @@ class _Renderer:
         if self._is_scalar():
             self._run_code(None, None)
             for sink in self.stores:
-                store(e, self.cursors[sink.slot].row, to_memory(e, self.values[sink.value]))
+                store(e, self._place_of(sink, None), to_memory(e, self.values[sink.value]))
             return
         axes = [[e.argument(axis_at(d) + at) for at in range(3)] for d in range(self.kernel.rank)]
         with ExitStack() as outer_loops:
@@ -188,17 +190,22 @@ class _Renderer:
         e = self.e
         for sink in self.stores:
             value, cursor = to_memory(e, e.splat(self.values[sink.value])), self.cursors[sink.slot]
-            place = cursor.at(e, column)
+            place = self._place_of(sink, column)
             as_usual = partial(store, e, place, value, mask)
-            if mask is None and cursor.inner is Stride.ONE and e.target.is_x86:
+            is_plain = mask is None and sink.row is None and cursor.inner is Stride.ONE
+            if is_plain and e.target.is_x86:
                 past_cache = partial(store_past_cache, e, place, value)
                 e.either(e.binary("icmp ne", cursor.extra, 0), past_cache, as_usual)
             else:
                 as_usual()
         for sink, _, total in self.by_vector:
-            row = None if sink.row is None else self.values[sink.row]
-            place = self.cursors[sink.slot].at(e, column, row)
-            self._add_to_table(total, place, self._widened(sink, total), mask)
+            self._add_to_table(
+                total, self._place_of(sink, column), self._widened(sink, total), mask
+            )
+
+    def _place_of(self, sink: Sink, column: Value | None) -> Value:
+        row = None if sink.row is None else self.values[sink.row]
+        return self.cursors[sink.slot].at(self.e, column, row)
 
     def _scatter(self, left: Value | None) -> None:
         """Lanes may name the same row, so they take turns. The table has a row for -1."""
@@ -268,7 +275,7 @@ class _Renderer:
         cursor: Cursor = self.cursors[subject]
         if op == "inside" and mask is None and cursor in self.borders:
             return constant(1, "i1", e.lanes)
-        place = cursor.at(e, column, args[1] if op == "load_row" else None)
+        place = cursor.at(e, column, args.pop() if op == "load_row" else None)
         if op == "position":
             return place
         if op == "inside":

@@ -14,7 +14,7 @@ from gradwire_ops.plan.kernel import LibraryCall
 from gradwire_ops.primitives.indexing import out_of_range
 from gradwire_ops.tensor.dtypes import INT64, SIGNED, DType
 
-_INDICES, _OUTPUT, _EXTENT = range(FIRST_FIELD, FIRST_FIELD + 3)
+_INDICES, _OUTPUT, _EXTENT, _LOWEST = range(FIRST_FIELD, FIRST_FIELD + 4)
 _COST = 8
 
 
@@ -30,7 +30,8 @@ class IndexCheck(NamedTuple):
             given = load(e, e.advance(indices, element, first), element, e.lanes, mask)
             ids = compute(e, "cast", [given], self.dtype, INT64)
             if self.dtype in SIGNED:
-                ids = e.select(e.binary("icmp slt", ids, 0), e.binary("add", ids, extent), ids)
+                wrapped = e.binary("sub", ids, e.splat(e.argument(_LOWEST)))
+                ids = e.select(e.binary("icmp slt", ids, 0), wrapped, ids)
             e.leave_if(e.any_lane(e.binary("icmp uge", ids, extent)), integer(1))
             store(e, e.place(output, first), ids, mask)
 
@@ -39,6 +40,6 @@ class IndexCheck(NamedTuple):
 
 def check_indices(call: LibraryCall, workers: Workers) -> list[NativeCall]:
     node, (indices,) = call.node, call.operands
-    fields = Address.of(indices), Address(node), node.attrs.extent
+    fields = Address.of(indices), Address(node), node.attrs.extent, node.attrs.lowest
     native = over_items(IndexCheck(indices.buffer.dtype), node.size, _COST, fields, workers.count)
     return [replace(native, refusal=lambda _, operands: out_of_range(node, operands[0]))]

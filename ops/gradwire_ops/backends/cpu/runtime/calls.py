@@ -10,6 +10,9 @@ from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.strided import View
 from gradwire_ops.tensor.dense import Array
 
+# In additions: starting one call.
+CALL_COST = 2**10
+
 
 class Source(Hashable, Protocol):
     """What a function is generated from. It holds no sizes."""
@@ -43,7 +46,7 @@ class NativeCall:
     """`fields` follow the header. One that is itself a call stands there whole, header and all.
 
     `work` is in additions. If the function refuses an item, `refusal` is given its number and
-    the operands of the library call.
+    the operands and results of the library call.
     """
 
     source: Source

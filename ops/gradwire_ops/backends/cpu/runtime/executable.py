@@ -1,6 +1,7 @@
 """A plan that is ready to run on the CPU: one native call, unless some steps are left to NumPy."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import groupby
 from struct import Struct
 from typing import Any, NamedTuple
@@ -8,66 +9,64 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cpu.runtime.calls import Buffer, NativeCall
+from gradwire_ops.backends.cpu.runtime.callbacks import answering
+from gradwire_ops.backends.cpu.runtime.calls import CALL_COST, Buffer
 from gradwire_ops.backends.cpu.runtime.interpreter import interpreter
 from gradwire_ops.backends.cpu.runtime.linker import Compiler, Linker
+from gradwire_ops.backends.cpu.runtime.ready import HostCall, Native, Ready
 from gradwire_ops.backends.cpu.runtime.regions import Regions
 from gradwire_ops.backends.cpu.runtime.tape import Tape
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.backends.reference import by_result
 from gradwire_ops.errors import RefusalError
-from gradwire_ops.plan.kernel import LibraryCall, Plan, Step
+from gradwire_ops.plan.kernel import LibraryCall, Plan
 from gradwire_ops.plan.lifetimes import Usage, lifetimes
 from gradwire_ops.tensor.dtypes import OPAQUE
 
-# In additions: some tenths of a millisecond, and starting one native call.
-_BRIEF_WORK, _CALL_COST = 3 * 2**23, 2**10
+# In additions: some tenths of a millisecond.
+_BRIEF_WORK = 3 * 2**23
 
 
-class HostCall(NamedTuple):
-    """A library call that `function` makes from Python, holding `scratch` bytes meanwhile."""
-
-    step: LibraryCall
-    function: Callable[..., Any]
-    scratch: int
-
-
-class _Native(NamedTuple):
-    """`steps` holds the step of the plan that each call of the tape belongs to."""
+class _Stretch(NamedTuple):
+    """Steps that run without leaving native code."""
 
     tape: Tape
-    steps: list[Step]
+    steps: Sequence[Native]
 
 
 class CpuExecutable:
-    """`ready` says how each step of the plan is run."""
+    """`ready` says how each step of the plan is run. Its loops call back for `callbacks`."""
 
     def __init__(
         self,
         plan: Plan,
-        ready: Sequence[list[NativeCall] | HostCall],
+        ready: Sequence[Ready],
+        callbacks: Sequence[HostCall],
         compiler: Compiler,
         workers: Workers,
     ) -> None:
         self.plan, self.inputs, self._workers = plan, plan.inputs, workers
-        self.nodes = 3 * len(plan.outputs[0].buffer.graph)
-        stages, uses, usages = _stages(plan, ready)
+        self.nodes, self._callbacks = plan.nodes, callbacks
+        stages, uses, usages = _stages(ready)
         on_host = [stage.step for stage in stages if isinstance(stage, HostCall)]
-        tapes = [stage.tape for stage in stages if isinstance(stage, _Native)]
+        tapes = [stage.tape for stage in stages if isinstance(stage, _Stretch)]
         late = [node for call in on_host for node in call.writes]
         self._regions = Regions(plan, uses, late)
         self._linker = Linker(tapes, self._regions.places, compiler)
         self._pack = Struct(f"{1 + max(r for r, _ in self._regions.places.values())}Q").pack
         releases, held = lifetimes(usages, {view.buffer for view in plan.outputs})
-        self.peak_bytes = self._regions.nbytes + held
+        in_callback = (call.scratch + call.step.node.nbytes for call in callbacks)
+        self.peak_bytes = self._regions.nbytes + held + max(in_callback, default=0)
         self._stages = [
             (stage, [self._regions.places[node][0] for node in set(released).intersection(late)])
             for stage, released in zip(stages, releases, strict=True)
         ]
-        in_blas = [s for s in plan.steps if isinstance(s, LibraryCall) and s.node.op.reads_matrices]
+        natives = [one.step for top in ready if isinstance(top, Native) for one in top.flat()]
+        in_blas = [s for s in natives if isinstance(s, LibraryCall) and s.node.op.reads_matrices]
+        on_host += [call.step for call in callbacks]
         self.aligned_inputs = {buffer for call in (*on_host, *in_blas) for buffer in call.reads}
         self.in_python = {call.node for call in on_host}
-        work = sum(call.work + _CALL_COST for tape in tapes for call in tape.calls)
+        work = sum(call.work + CALL_COST for tape in tapes for call in tape.calls)
         self._is_short = not on_host and work <= _BRIEF_WORK
 
     @property
@@ -84,9 +83,14 @@ class CpuExecutable:
                 self._call_numpy(stage, regions)
             else:
                 pool = self._workers.helpers.address if stage.tape.is_shared else 0
-                refused = interpreter().run.call(next(tapes), self._pack(*map(id, regions)), pool)
+                arguments = next(tapes), self._pack(*map(id, regions)), pool
+                if self._callbacks:
+                    with answering(partial(self._answer, regions)):
+                        refused = interpreter().run.call(*arguments)
+                else:
+                    refused = interpreter().run.call(*arguments)
                 if refused:
-                    raise self._refusal(stage, refused - 1, regions)
+                    raise self._refusal(stage, regions)
             context.stop.check()
             for region in released:
                 regions[region] = None
@@ -107,35 +111,42 @@ class CpuExecutable:
                 result = np.array(laid_out, view.buffer.dtype, order="C", copy=copy)
             regions[self._regions.places[view.buffer][0]] = result
 
-    def _refusal(self, stage: _Native, number: int, regions: Sequence[Any]) -> RefusalError:
-        tape, step, refusal = stage.tape, stage.steps[number], stage.tape.calls[number].refusal
+    def _answer(self, regions: Sequence[Any], number: int) -> None:
+        step, function, _ = self._callbacks[number]
+        with np.errstate(all="ignore"):
+            found = function(*(self._regions.array(view, regions) for view in step.operands))
+        for view, result in zip(step.results, by_result(step.node, found).values(), strict=True):
+            flat = self._regions.bytes_of(view.buffer, regions).view(result.dtype)
+            flat[:] = (result if view.is_contiguous else result.T).reshape(-1)
+
+    def _refusal(self, stage: _Stretch, regions: Sequence[Any]) -> RefusalError:
+        call, item = stage.tape.refused(self._regions.bytes_of(stage.tape.frame, regions))
+        natives = (one for top in stage.steps for one in top.flat())
+        step = next(one.step for one in natives if any(own is call for own in one.calls))
         assert isinstance(step, LibraryCall)
-        assert refusal is not None
-        item = tape.refused_item(self._regions.bytes_of(tape.frame, regions), number)
-        operands = [self._regions.array(view, regions) for view in step.operands]
-        return refusal(item, operands).at(step.node.origin)
+        assert call.refusal is not None
+        arrays = [self._regions.array(view, regions) for view in (*step.operands, *step.results)]
+        return call.refusal(item, arrays).at(step.node.origin)
 
 
 def _stages(
-    plan: Plan, ready: Sequence[list[NativeCall] | HostCall]
-) -> tuple[list[_Native | HostCall], list[list[Buffer]], list[Usage]]:
+    ready: Sequence[Ready],
+) -> tuple[list[_Stretch | HostCall], list[list[Buffer]], list[Usage]]:
     """Also the buffers that each step touches, and each stage's use of NumPy's results."""
-    stages: list[_Native | HostCall] = []
+    stages: list[_Stretch | HostCall] = []
     uses: list[list[Buffer]] = []
     usages = []
-    pairs = zip(plan.steps, ready, strict=True)
-    for _, run in groupby(pairs, lambda pair: isinstance(pair[1], list) or id(pair[1])):
-        steps, hows = zip(*run, strict=True)
-        reads = [buffer for step in steps for buffer in step.reads]
-        if isinstance(hows[0], HostCall):
-            stages.append(hows[0])
+    for _, group in groupby(ready, lambda one: isinstance(one, Native) or id(one)):
+        first, *_ = run = list(group)
+        reads = [buffer for one in run for buffer in one.step.reads]
+        if isinstance(first, HostCall):
+            stages.append(first)
             uses.append([*reads])
-            usages.append(Usage(reads, {n: n.nbytes for n in steps[0].writes}, hows[0].scratch))
+            usages.append(Usage(reads, {n: n.nbytes for n in first.step.writes}, first.scratch))
             continue
-        tape = Tape([call for calls in hows for call in calls])
-        stages.append(
-            _Native(tape, [s for s, calls in zip(steps, hows, strict=True) for _ in calls])
-        )
-        uses += [[tape.frame, *(b for call in calls for b in call.buffers())] for calls in hows]
+        natives = [one for one in run if isinstance(one, Native)]
+        tape = Tape([call for one in natives for call in one.calls])
+        stages.append(_Stretch(tape, natives))
+        uses += [[tape.frame, *use] for one in natives for use in one.uses()]
         usages.append(Usage(reads, {}))
     return stages, uses, usages

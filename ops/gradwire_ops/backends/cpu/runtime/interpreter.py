@@ -32,6 +32,8 @@ HELPERS, NAP_LOCK = range(2)
 # `JOB` is 0, a step that is offered, or 1 more than the step that was taken.
 JOB, ASLEEP, DISMISSED, LOCK = range(4)
 NO_FAILURE = -1
+# A step with this many chunks holds others, and is given the pool in place of a thread's number.
+HOLDS_STEPS = 0
 
 # About 50 microseconds, which is what falling asleep and being woken would take.
 _SPINS = 2048
@@ -39,12 +41,14 @@ _NAP_MICROSECONDS = 50
 
 
 class Interpreter(NamedTuple):
-    """`run(tape, regions, pool)` gives 0, or 1 more than the number of the step that refused.
+    """`run(tape, regions, pool)` gives 0, or 1 if a step refused.
 
-    `regions` holds the `id` of an array for each. Helpers call `serve(row)` until `dismiss(pool)`.
+    `regions` holds the `id` of an array for each. A loop calls `steps(first, count, pool)`.
+    Helpers call `serve(row)` until `dismiss(pool)`.
     """
 
     run: Function
+    steps: Function
     serve: Function
     dismiss: Function
 
@@ -62,7 +66,8 @@ def interpreter() -> Interpreter:
 def _compile() -> Interpreter:
     target = host_target()
     e = Emitter(target)
-    for write in (_drain, _wake, _offer, _wait_for_helper, _wait_for_job, _serve, _dismiss, _run):
+    threading = _drain, _wake, _offer, _wait_for_helper, _wait_for_job, _serve, _dismiss
+    for write in (*threading, _steps, _run):
         write(e)
         e.end_function(write.__name__.lstrip("_"))
     return Interpreter(*map(Compiled(e.module(), target).function, Interpreter._fields))
@@ -86,18 +91,37 @@ def _run(e: Emitter) -> None:
         position = e.field(pair, 0)
         moved = e.binary("add", e.field(frame, position), address(e.field(pair, 1)))
         e.set_field(frame, position, moved)
-    with e.loop(integer(0), e.argument(STEPS), 1, [frame]) as loop:
-        (step,) = loop.carried
-        is_shared = e.binary("icmp sgt", e.field(step, THREADS), 1)
-        with e.when(is_shared):
-            e.run("offer", step, pool)
-        e.run("drain", step)
-        with e.when(is_shared):
-            _withdraw(e, step, e.convert("inttoptr", pool, "ptr"))
-        refused = e.binary("icmp ne", e.field(step, FAILURE), NO_FAILURE)
-        e.leave_if(refused, e.binary("add", loop.index, 1))
-        loop.carried = [e.place(step, e.field(step, SIZE))]
+    refused = e.run("steps", frame, e.argument(STEPS), pool)
     e.effect("fence seq_cst")  # Stores that bypass the cache are weakly ordered.
+    e.leave_if(e.binary("icmp ne", refused, 0), refused)
+
+
+def _steps(e: Emitter) -> None:
+    """Runs so many steps, from its own fields on. It gives 1 if one of them refused."""
+    count, pool = CHUNK, THREAD
+    with e.loop(integer(0), count, 1, [ARGS]) as loop:
+        (step,) = loop.carried
+        leave_if_stopped(e)
+        chunks = e.field(step, CHUNKS)
+
+        def at_once() -> None:
+            third = e.select(e.binary("icmp eq", chunks, HOLDS_STEPS), pool, integer(0))
+            refused = e.run(e.field(step, FUNCTION, "ptr"), step, integer(0), third)
+            e.set_field(step, FAILURE, e.binary("sub", refused, 1))
+
+        def in_chunks() -> None:
+            e.set_field(step, NEXT_CHUNK, integer(0))
+            e.set_field(step, NEXT_THREAD, integer(1))  # The caller is thread 0.
+            is_shared = e.binary("icmp sgt", e.field(step, THREADS), 1)
+            with e.when(is_shared):
+                e.run("offer", step, pool)
+            e.run("drain", step)
+            with e.when(is_shared):
+                _withdraw(e, step, e.convert("inttoptr", pool, "ptr"))
+
+        e.either(e.binary("icmp sle", chunks, 1), at_once, in_chunks)
+        e.leave_if(e.binary("icmp ne", e.field(step, FAILURE), NO_FAILURE), integer(1))
+        loop.carried = [e.place(step, e.field(step, SIZE))]
 
 
 def _drain(e: Emitter) -> None:
@@ -213,4 +237,4 @@ def _python(e: Emitter, name: str, *args: Value) -> None:
     """Python's locks serve on every system, and need no GIL."""
     address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
     assert address is not None
-    e.invoke(e.convert("inttoptr", integer(address), "ptr"), *args)
+    e.invoke(e.at_address(address), *args)

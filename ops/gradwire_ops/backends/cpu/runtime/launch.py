@@ -47,7 +47,7 @@ def kernel_calls(
         sink, dtype = sinks.get(slot), slots[slot].dtype
         start, route = Address(buffer, offset * dtype.itemsize), sink and Route.of(kernel, sink)
         if sink is None or not (route and route.has_table):
-            if route is Route.STORE:
+            if sink and route is Route.STORE and sink.row is None and not launch.overwrites:
                 extra = whole_vectors and buffer not in reread and _outgrows_cache(buffer, strides)
             fields += start, extra, 0, *strides
             continue

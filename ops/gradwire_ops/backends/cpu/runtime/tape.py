@@ -22,11 +22,13 @@ class Tape:
 
     def __init__(self, calls: Sequence[NativeCall]) -> None:
         self.calls = calls
-        self.is_shared = any(call.threads > 1 for call in calls)
+        self._starts: list[tuple[int, NativeCall]] = []
         self._fields: list[int] = []
         self._addresses: list[tuple[int, Buffer]] = []
         self._functions: list[tuple[int, Source]] = []
-        self._starts = list(map(self._write, calls))
+        for call in calls:
+            self._write(call)
+        self.is_shared = any(call.threads > 1 for _, call in self._starts)
         self.frame = Scratch(8 * len(self._fields))
 
     @property
@@ -47,14 +49,16 @@ class Tape:
         assert len(header) == TAPE_HEADER
         return np.array([*header, *fields, *pairs], INT64).tobytes()
 
-    def refused_item(self, frame: Array, step: int) -> int:
-        return int(frame.view(INT64)[self._starts[step] + FAILURE])
+    def refused(self, frame: Array) -> tuple[NativeCall, int]:
+        """The innermost call that refused, and the item."""
+        failures = ((call, int(frame.view(INT64)[at + FAILURE])) for at, call in self._starts[::-1])
+        return next((call, item) for call, item in failures if item != NO_FAILURE)
 
-    def _write(self, call: NativeCall) -> int:
+    def _write(self, call: NativeCall) -> None:
         checkpoint()
         start, fields = len(self._fields), self._fields
-        # The caller is thread 0.
-        fields += 0, 0, call.chunks, call.threads, 0, 0, 1, NO_FAILURE
+        self._starts.append((start, call))
+        fields += 0, 0, call.chunks, call.threads, 0, 0, 0, NO_FAILURE
         assert len(fields) == start + HEADER
         self._functions.append((start, call.source))
         self._addresses.append((start + STOP_FLAG, STOP))
@@ -66,4 +70,3 @@ class Tape:
                 self._addresses.append((len(fields), field.buffer))
             fields.append(field.offset if isinstance(field, Address) else field)
         fields[start + SIZE] = len(fields) - start
-        return start

@@ -14,6 +14,7 @@ _OPERATORS = {
     "or": "|",
     "xor": "^",
     "divide": "/",
+    "whole_quotient": "/",
 }
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*"}
 

@@ -11,7 +11,7 @@ from gradwire_ops.backends.cuda.device.gpu import Session
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.kernel import Access, Instruction, Launch, Sink
 from gradwire_ops.plan.loops import simplified_launch
-from gradwire_ops.plan.strided import row_major
+from gradwire_ops.tensor.dense import row_major
 from gradwire_ops.tensor.dtypes import DType
 
 # Every total in the scratch buffer gets this much room, whatever its dtype.

@@ -11,11 +11,12 @@ from gradwire_ops.backends.reference import evaluate
 from gradwire_ops.errors import OverBudgetError
 from gradwire_ops.graph.primitive import Primitive
 from gradwire_ops.plan.kernel import LibraryCall
-from gradwire_ops.plan.strided import View, row_major
+from gradwire_ops.plan.strided import View
 from gradwire_ops.primitives.arithmetic import SQRT
 from gradwire_ops.primitives.indexing import EXPAND_RUNS, SCATTER_SUM, SEGMENT_SUM
 from gradwire_ops.primitives.matmul import MATMUL
 from gradwire_ops.primitives.reductions import CUMSUM
+from gradwire_ops.tensor.dense import row_major
 from gradwire_ops.tensor.dtypes import COMPLEX128
 
 # cuBLAS counts in 32 bits.

@@ -4,15 +4,17 @@ import ast
 import re
 import textwrap
 import warnings
+from collections.abc import Sequence
 from threading import Lock
 
 from gradwire_ops.errors import InvalidProgramError, quoted
-from gradwire_ops.program.reserved import why_reserved, without_keywords
+from gradwire_ops.program.text.reserved import why_reserved, without_keywords
 
-MAX_BYTES = 64 * 1024
+MAX_BYTES = 512 * 1024
 MAX_BRACKETS = 100
 
 _BRACKET = re.compile(r"""#[^\n]*|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|([(\[{])|([)\]}])""")
+_NAME = re.compile(rb"\s*([\w\x80-\xff]+)")
 _UNREADABLE = re.compile(r"[\0\ud800-\udfff]")
 # Python's parser keeps its recursion depth, and `warnings` its filters, for the whole process.
 _PARSER_LOCK = Lock()
@@ -22,9 +24,10 @@ def origin(line: int, column: int) -> str:
     return f"line {line}, column {column}"
 
 
-def line_of(place: str) -> int:
-    """The line of an `origin`."""
-    return int(place.removeprefix("line ").partition(",")[0])
+def position_of(place: str) -> tuple[int, int]:
+    """The line and column of an `origin`."""
+    line, column = re.findall(r"\d+", place)[:2]
+    return int(line), int(column)
 
 
 def lines_of(text: str) -> list[str]:
@@ -45,18 +48,17 @@ class Source:
         _check_characters(text)
         self._lines = textwrap.dedent(text).split("\n")
         self._encoded = [line.encode() for line in self._lines]
+        self._columns = list(map(_columns, self._lines))
         self.statements = self._parse()
 
     def origin(self, node: ast.expr | ast.stmt) -> str:
-        line = self._encoded[node.lineno - 1]
-        ascii_only = len(line) == len(self._lines[node.lineno - 1])
-        # The tree counts columns in bytes.
-        offset = node.col_offset if ascii_only else len(line[: node.col_offset].decode())
-        return self._origin(node.lineno, offset + 1)
+        return self._origin(node.lineno, self._columns[node.lineno - 1][node.col_offset] + 1)
 
-    def name(self, node: ast.Name) -> str:
+    def name(self, node: ast.Name | ast.arg | ast.keyword | ast.FunctionDef) -> str:
         """As it was written: the tree holds a normalised form, in which µ has become μ."""
-        return self._encoded[node.lineno - 1][node.col_offset : node.end_col_offset].decode()
+        line = self._encoded[node.lineno - 1]
+        written = _NAME.match(line, node.col_offset + 3 * isinstance(node, ast.FunctionDef))
+        return written[1].decode() if written else getattr(node, "name", "")
 
     def quote(self, node: ast.expr | ast.stmt) -> str:
         """The first line of a node's text, for a message."""
@@ -65,6 +67,12 @@ class Source:
 
     def refuse(self, node: ast.expr | ast.stmt, problem: str) -> InvalidProgramError:
         return InvalidProgramError(problem).at(self.origin(node))
+
+    def too_deep(self) -> InvalidProgramError:
+        longest = max(range(len(self._lines)), key=lambda at: len(self._lines[at]))
+        return InvalidProgramError(
+            "the expression is nested too deeply; split it into several assignments"
+        ).at(origin(longest + 1, 1))
 
     def _origin(self, line: int, column: int) -> str:
         at = min(max(line, 1), len(self._lines)) - 1
@@ -82,10 +90,7 @@ class Source:
             problem = "this integer is too large" if too_long else error.msg
             raise InvalidProgramError(problem).at(place) from None
         except (MemoryError, RecursionError, ValueError):
-            longest = max(range(len(self._lines)), key=lambda at: len(self._lines[at]))
-            raise InvalidProgramError(
-                "the expression is nested too deeply; split it into several assignments"
-            ).at(origin(longest + 1, 1)) from None
+            raise self.too_deep() from None
 
     def _check_keywords(self, text: str) -> None:
         """Refuses a text that would have parsed, had its keywords been names."""
@@ -97,6 +102,13 @@ class Source:
                 return
             place = self._origin(*_line_and_column(text, keywords[0].start()))
             raise InvalidProgramError(why_reserved(keywords[0][0])).at(place) from None
+
+
+def _columns(line: str) -> Sequence[int]:
+    """The character that each byte belongs to, since the tree counts columns in bytes."""
+    if line.isascii():
+        return range(len(line))
+    return [column for column, character in enumerate(line) for _ in character.encode()]
 
 
 def _tree(text: str) -> ast.Module:

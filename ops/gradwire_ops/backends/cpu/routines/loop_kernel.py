@@ -1,0 +1,35 @@
+"""A loop kernel as one native call, whose rows are shared among threads."""
+
+from collections.abc import Sequence
+
+from gradwire_ops.backends.cpu.codegen.loop_kernel import LoopSource
+from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
+from gradwire_ops.backends.cpu.runtime.workers import Workers
+from gradwire_ops.errors import RefusalError
+from gradwire_ops.plan.chunks import CHUNK_WORK, threads_for
+from gradwire_ops.plan.kernel import LibraryCall
+from gradwire_ops.plan.registers.kernel import refusal_in
+from gradwire_ops.tensor.dense import Array
+
+_WIDEST_VECTOR = 16
+# In additions: one instruction, which often waits for the one before.
+_INSTRUCTION_COST = 48
+
+
+def run_loop_kernel(call: LibraryCall, workers: Workers) -> list[NativeCall]:
+    node, (code, rows) = call.node, call.node.attrs.kernel
+    vectors, cost = -(-rows // _WIDEST_VECTOR), node.attrs.instructions * _INSTRUCTION_COST
+    span = min(-(-CHUNK_WORK // cost), vectors)
+    chunks, work = -(-vectors // span), vectors * cost
+    buffers = map(Address.of, (call.results[-1], *call.operands, *call.results[:-1]))
+
+    def refusal(row: int, arrays: Sequence[Array]) -> RefusalError:
+        found = refusal_in(node, arrays[-1], row)
+        assert found is not None
+        return found
+
+    fields, threads = (
+        [rows, span * _WIDEST_VECTOR, *buffers],
+        threads_for(work, chunks, workers.count),
+    )
+    return [NativeCall(LoopSource(code, rows > 1), fields, work, chunks, threads, refusal)]

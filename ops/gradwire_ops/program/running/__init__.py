@@ -1,0 +1,1 @@
+"""Running steps, which builds a graph."""

@@ -1,0 +1,111 @@
+"""The functions that every program has: the ops, and those that exist only in programs."""
+
+from collections.abc import Callable, Sequence
+from inspect import signature
+from math import isfinite
+from typing import TYPE_CHECKING, Any
+
+from gradwire_ops.catalog.declaring.operands import Weak, carrier_of
+from gradwire_ops.catalog.registry import OPS_AND_ALIASES
+from gradwire_ops.errors import InvalidProgramError, RefusalError, quoted
+from gradwire_ops.primitives.casts import cast
+from gradwire_ops.program.running import iteration
+from gradwire_ops.program.running.derivatives import differentiate
+from gradwire_ops.program.steps import Callee
+from gradwire_ops.program.text.expressions import DERIVATIVES
+from gradwire_ops.program.values.folding import is_number
+from gradwire_ops.program.values.functions import Mapped, is_function
+from gradwire_ops.program.values.lists import Items
+from gradwire_ops.program.values.makers import MAKERS
+from gradwire_ops.program.values.tensors import as_dense, as_tensor, describe, is_tensor
+from gradwire_ops.tensor.dtypes import COMPLEXES, FLOAT64, INT64, DType
+
+if TYPE_CHECKING:
+    from gradwire_ops.program.running.machine import Machine
+
+# Python's builtins compare their arguments. Ours reduce over an axis.
+_ELEMENTWISE_TWINS = {"max": "maximum", "min": "minimum"}
+
+
+def call_builtin(machine: "Machine", name: str, callee: Callee, arguments: Sequence[Any]) -> Any:
+    keywords = callee.keywords
+    if name in DERIVATIVES:
+        return differentiate(machine, name, callee, arguments)
+    if name in MAKERS:
+        return MAKERS[name].make(machine.graph, name, arguments, keywords)
+    if name in _PYTHONS:
+        positional, function = len(arguments) - len(keywords), _PYTHONS[name]
+        named = dict(zip(keywords, arguments[positional:], strict=True))
+        try:
+            bound = signature(function).bind(machine, *arguments[:positional], **named)
+        except TypeError as error:
+            raise InvalidProgramError(f"{name}: {str(error)[:100]}") from None
+        return function(*bound.args, **bound.kwargs)
+    if name in _ELEMENTWISE_TWINS and len(arguments) > 1 and not keywords:
+        return _extreme(machine, name, arguments)
+    return machine.apply(name, arguments, keywords)
+
+
+def _extreme(machine: "Machine", name: str, arguments: Sequence[Any]) -> Any:
+    """`max` or `min`, written as Python's would be."""
+    x, axis = arguments[:2]
+    twin = f"to compare two values, use {_ELEMENTWISE_TWINS[name]}(a, b)"
+    try:
+        result = machine.apply(name, arguments)
+    except RefusalError as error:
+        if is_number(axis) or is_tensor(axis):
+            error.detail += f"; {name} reduces over an axis: {twin}"
+        raise
+    is_scalar = not as_tensor(machine.graph, x).shape
+    if len(arguments) == 2 and is_number(axis) and (is_scalar or type(axis) is float):
+        problem = f"{name} takes {quoted(axis)} as an axis, and compares nothing with it"
+        machine.advise("python_builtin", f"{problem}; {twin}")
+    return result
+
+
+def _vmap(machine: "Machine", f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Mapped:
+    if not is_function(f):
+        raise InvalidProgramError(f"vmap takes a function, not {describe(f)}: write vmap(f)(x)")
+    return Mapped(f, in_axes, out_axes)
+
+
+def _len(machine: "Machine", items: Any) -> Any:
+    if is_tensor(items) and items.shape:
+        return items.shape[0]
+    count = iteration.stream_of(machine, items).count
+    return machine.apply("maximum", [count, 0]) if isinstance(count, Weak) else count
+
+
+def _list(machine: "Machine", items: Any = ()) -> Items:
+    return Items(
+        machine.journal, items.entries() if isinstance(items, Items) else machine.all_items(items)
+    )
+
+
+def _number(kind: type, dtype: DType) -> Callable[..., Any]:
+    def convert(machine: "Machine", x: Any) -> Any:
+        if type(x) in (int, bool) or (type(x) is float and (kind is float or isfinite(x))):
+            return kind(x)
+        value = as_dense(machine.graph, x)
+        if value.shape or value.dtype in COMPLEXES or type(x) is float:
+            raise InvalidProgramError(
+                f"{kind.__name__} takes one real number: for others use astype"
+            )
+        return Weak(cast(carrier_of(value), dtype))
+
+    return convert
+
+
+_PYTHONS: dict[str, Callable[..., Any]] = {
+    "range": iteration.make_range,
+    "zip": iteration.make_zip,
+    "enumerate": iteration.make_enumerate,
+    "reversed": iteration.make_reversed,
+    "len": _len,
+    "list": _list,
+    "tuple": lambda machine, items=(): tuple(machine.all_items(items)),
+    "int": _number(int, INT64),
+    "float": _number(float, FLOAT64),
+    "vmap": _vmap,
+}
+FUNCTIONS = frozenset([*OPS_AND_ALIASES, *MAKERS, *DERIVATIVES, *_PYTHONS])

@@ -1,0 +1,1 @@
+"""Reading a program: from its text to steps."""

@@ -1,0 +1,1 @@
+"""What a program computes with beside tensors, and what can be done to each."""
