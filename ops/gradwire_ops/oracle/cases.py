@@ -94,7 +94,11 @@ def op_cases(means: Means, op: Op, options: CaseOptions) -> Iterator[Case]:
 
 
 def program_cases(
-    means: Means, program: Program, inputs: Mapping[str, Input], seed: int
+    means: Means,
+    program: Program,
+    inputs: Mapping[str, Input],
+    seed: int,
+    attrs: Mapping[str, object],
 ) -> Iterator[Case]:
     """Values are drawn for the inputs that are only shapes."""
     items = sum(math.prod(values_of(name, x).shape) for name, x in inputs.items())
@@ -104,7 +108,7 @@ def program_cases(
     problem = "its results are NaN"
     for domain in DOMAINS:
         found = False
-        for scene in program_scenes(program, inputs, domain, rng):
+        for scene in program_scenes(program, inputs, attrs, domain, rng):
             cases = _quietly(SceneCases(means, program, scene, rng))
             try:
                 forward = next(cases)

@@ -1,14 +1,15 @@
 """The inputs on which a program is tested, drawn from their shapes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gradwire_ops.catalog.declaring.declaration import MODES, Operand
 from gradwire_ops.catalog.declaring.families import POSITIVE, X
 from gradwire_ops.catalog.declaring.sampling import draw_values
-from gradwire_ops.graph.node import ancestors
+from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.primitive import Form
 from gradwire_ops.oracle.scenes import Scene
 from gradwire_ops.oracle.sized_scenes import LARGE_MEANS, with_large_mean
 from gradwire_ops.primitives.indexing import CHECK_INDICES
@@ -19,7 +20,7 @@ from gradwire_ops.run.checks import values_of
 from gradwire_ops.run.signature import signature_of
 from gradwire_ops.run.trace import trace
 from gradwire_ops.tensor.dense import Array, BareList, ShapeOnly
-from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, FLOATS, INT64, DType
+from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, FLOATS, INT64, INTEGERS, DType
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, to_host
 
@@ -30,18 +31,20 @@ DOMAINS = (X.domain, POSITIVE, (0.1, 0.9))
 def program_scenes(
     program: Program,
     given: Mapping[str, Input],
+    attrs: Mapping[str, object],
     domain: tuple[float, float],
     rng: np.random.Generator,
 ) -> Iterator[Scene]:
     """Inputs that have values keep them. The largest of the floating rest gets a large mean too."""
-    extents = _indexed_extents(program, given)
+    traced = trace(signature_of(Call(program, "forward", given, attrs)))
+    extents = _indexed_extents(traced.roots)
     typed = (x.dtype for x in given.values() if not isinstance(x, BareList | int | float))
     floating = next((dtype for dtype in typed if dtype in FLOATS), FLOAT64)
 
     def values(name: str) -> Array:
         sent = values_of(name, given[name])
         if isinstance(given[name], BareList | int | float):
-            return np.asarray(sent).astype(INT64 if name in program.index_inputs else floating)
+            return np.asarray(sent).astype(INT64 if name in traced.indices else floating)
         if not isinstance(sent, ShapeOnly):
             return np.asarray(to_host(sent))
         return _drawn(sent, extents.get(name), domain, rng)
@@ -50,9 +53,10 @@ def program_scenes(
         name: Sparse(x.pattern, values(name))
         if isinstance(x := given[name], Sparse)
         else values(name)
-        for name in program.inputs
+        for name in dict.fromkeys((*program.inputs, *given))
+        if name in given
     }
-    scene = Scene("", inputs, {}, MODES, sized=True)
+    scene = Scene("", inputs, attrs, MODES, sized=True)
     yield scene
     drawn = {name: x for name in inputs if isinstance(x := given[name], ShapeOnly)}
     sizes = {name: math.prod(x.shape) for name, x in drawn.items() if x.dtype in LARGE_MEANS}
@@ -73,12 +77,22 @@ def _drawn(
     return draw_values(operand, like.shape, dtype, rng)
 
 
-def _indexed_extents(program: Program, given: Mapping[str, Input]) -> dict[str, int]:
-    """For each input that is used as an index, the shortest axis that it indexes."""
+def _indexed_extents(roots: Sequence[Node]) -> dict[str, int]:
+    """For each integer input that is used as an index, the shortest axis that it indexes."""
     extents: dict[str, int] = {}
-    traced = trace(signature_of(Call(program, "forward", given)))
-    for check in (node for node in ancestors(traced.roots) if node.op is CHECK_INDICES):
-        for name in {node.attrs.name for node in ancestors([check]) if node.op is INPUT}:
-            if name in program.index_inputs:
-                extents[name] = min(extents.get(name, check.attrs.extent), check.attrs.extent)
+
+    def visit(steps: Sequence[Node], sources: dict[Node, frozenset[str]]) -> None:
+        for node in steps:
+            given = [sources[source] for source in node.inputs]
+            sources[node] = frozenset([node.attrs.name] if node.op is INPUT else ()).union(*given)
+            if node.op is CHECK_INDICES:
+                for name in sources[node]:
+                    extents[name] = min(extents.get(name, node.attrs.extent), node.attrs.extent)
+            elif node.op.form is Form.LOOP:
+                body = node.attrs.body
+                visit(body.steps, dict(zip(body.parameters, [frozenset(), *given], strict=True)))
+            if node.dtype not in INTEGERS:
+                sources[node] = frozenset()
+
+    visit(ancestors(roots), {})
     return extents

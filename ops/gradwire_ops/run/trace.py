@@ -48,12 +48,16 @@ from gradwire_ops.transforms.differentiate import gradients, tangents
 
 @dataclass(frozen=True)
 class Trace:
-    """`roots` follow `specs`: a node for a dense output, a pattern and values for a sparse one."""
+    """`roots` follow `specs`: a node for a dense output, a pattern and values for a sparse one.
+
+    `indices` names the inputs that are used as such.
+    """
 
     specs: dict[str, TensorSpec]
     roots: tuple[Node, ...]
     checks: tuple[InputCheck, ...]
     warnings: tuple[Advice, ...] = ()
+    indices: frozenset[str] = frozenset()
 
 
 def trace(signature: Signature, graph: Graph | None = None) -> Trace:
@@ -70,7 +74,7 @@ def trace(signature: Signature, graph: Graph | None = None) -> Trace:
             specs[meaning.name] = TensorSpec(roots[-1].dtype, value.shape)
     patterns = [ValidPattern(sent.name) for sent in signature.inputs if sent.sparse is not None]
     checks = *patterns, *tracer.binder.checks
-    return Trace(specs, tuple(pruned(shared(roots))), checks, tracer.warnings())
+    return Trace(specs, tuple(pruned(shared(roots))), checks, tracer.warnings(), tracer.indices)
 
 
 class _Tracer:
@@ -173,6 +177,7 @@ class _Tracer:
 
     def _bind(self, names: Sequence[str], indices: frozenset[str]) -> dict[str, Value]:
         self.binder.checks.clear()
+        self.indices = indices
         return {name: self.binder.input(self.sent[name], name in indices) for name in names}
 
     def _missing(self, target: Op | Program, name: str) -> InvalidRequestError:

@@ -40,7 +40,7 @@ class AdapterProcess:
 
     def run(self, subject: str, case: Case) -> Answer:
         _, connection = self._running or self._start()
-        every = case.target.checked_attrs(case.attrs) if isinstance(case.target, Op) else {}
+        every = case.target.checked_attrs(case.attrs) if isinstance(case.target, Op) else case.attrs
         attrs = {name: NAMES[x] if isinstance(x, np.dtype) else x for name, x in every.items()}
         inputs = {name: to_adapter(tensor) for name, tensor in case.inputs.items()}
         try:

@@ -32,6 +32,7 @@ _DTYPE = typer.Option("--dtype", metavar="DTYPE", help="The inputs' dtype.")
 _INPUT_SHAPE = typer.Option(metavar="N,...", help="Only this shape of an op's first input.")
 _MAX_ELEMENTS = typer.Option(min=0, help="Where the sweep of sizes ends.", show_default="100000")
 _PROGRAM = typer.Option(metavar="FILE", help="A program, in place of ops.")
+_SET = typer.Option("--set", metavar="NAME=VALUE", help="A constant of --program; may be repeated.")
 
 
 class Choice(NamedTuple):
@@ -44,6 +45,7 @@ class Choice(NamedTuple):
     input_shape: Annotated[str | None, _INPUT_SHAPE] = None
     max_elements: Annotated[int | None, _MAX_ELEMENTS] = None
     program: Annotated[Path | None, _PROGRAM] = None
+    settings: Annotated[list[str] | None, _SET] = None
 
 
 @taking(options_of(Choice))
@@ -74,6 +76,7 @@ def cases(
 
 def chosen_cases(runtime: "Runtime", choice: Choice) -> dict[str, Iterator["Case"]]:
     """By the name of each op or program. With none named, every op that takes the options."""
+    from gradwire.cli.inputs import read_request
     from gradwire.core.checking import read_dtype, read_shape
     from gradwire_ops.catalog.registry import OPS, find_op
     from gradwire_ops.oracle.answers import Means
@@ -88,7 +91,10 @@ def chosen_cases(runtime: "Runtime", choice: Choice) -> dict[str, Iterator["Case
             )
         program = parse_program(read_text(choice.program))
         inputs = _program_inputs(program, choice.inputs or [], dtype)
-        return {choice.program.stem: program_cases(means, program, inputs, choice.seed)}
+        attrs = read_request(None, [], [], choice.settings or ()).attrs
+        return {choice.program.stem: program_cases(means, program, inputs, choice.seed, attrs)}
+    if choice.settings:
+        raise UsageError("--set needs --program")
     if choice.inputs:
         raise UsageError(f"{choice.inputs[0]} needs --program; for an op, use --input-shape")
     shape = None if choice.input_shape is None else read_shape(choice.input_shape, "input_shape")

@@ -1,5 +1,6 @@
 """`gradwire run` and `gradwire eval`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -29,6 +30,10 @@ def _request_option(text: str, metavar: str | None = None, *names: str) -> Any:
 _Tolerance = Annotated[str | None, _request_option("For expect.NAME=VALUE.", "NUMBER")]
 Source = Annotated[str, typer.Argument(metavar="PROGRAM", help="Its text, or a .gw file.")]
 Arguments = Annotated[list[str] | None, _arguments()]
+Settings = Annotated[
+    list[str] | None,
+    _request_option("A constant, such as steps=1000; may be repeated.", "NAME=VALUE", "--set"),
+]
 Outputs = Annotated[str | None, _request_option("What to return.", "NAME,...")]
 Device = Annotated[str | None, _request_option("auto, cpu, gpu or gpu:N.")]
 Engine = Annotated[str | None, _request_option("auto, fused or reference.")]
@@ -73,11 +78,12 @@ def run(
 def evaluate(
     program: Source,
     arguments: Arguments = None,
+    settings: Settings = None,
     **options: Any,
 ) -> None:
     """Run a program: gradwire eval 'sum(sin(x))' grad x=x.npy"""
     with reporting_failures():
-        _compute(None, read_source(program), arguments or [], Options(**options))
+        _compute(None, read_source(program), arguments or [], Options(**options), settings or ())
 
 
 def read_source(program: str) -> str:
@@ -92,7 +98,13 @@ def split_mode(arguments: list[str]) -> tuple[str, list[str]]:
     return "forward", arguments
 
 
-def _compute(op: str | None, source: str | None, arguments: list[str], options: Options) -> None:
+def _compute(
+    op: str | None,
+    source: str | None,
+    arguments: list[str],
+    options: Options,
+    settings: Sequence[str] = (),
+) -> None:
     from gradwire.cli import results
     from gradwire.cli.inputs import read_request
     from gradwire.wire.fields import NAMES
@@ -101,13 +113,14 @@ def _compute(op: str | None, source: str | None, arguments: list[str], options: 
     if source is not None:
         query.append(("program", source))
     mode, arguments = split_mode(arguments)
-    request = read_request(op, arguments, query)
+    request = read_request(op, arguments, query, settings)
     if file is not None:
         results.check_destination(file, request)
     if request.store and not options.url:
         raise UsageError("--store needs --url: this process ends with the command")
     with session(options.url, options.api_key) as gw, results.printing_warnings():
-        function = gw.program(request.program) if op is None else gw.op(op, **request.attrs)
+        attrs = request.attrs
+        function = gw.program(request.program, attrs=attrs) if op is None else gw.op(op, **attrs)
         fields = {name: getattr(request, name) for name in NAMES if name not in _NOT_KEYWORDS}
         result = function.mode(mode)(request.inputs, **fields)
     if file is not None:

@@ -12,6 +12,7 @@ from gradwire.cli.compute import (
     Device,
     Engine,
     Outputs,
+    Settings,
     Source,
     Void,
     read_source,
@@ -31,6 +32,7 @@ _LONGEST_QUOTE = 80
 def explain(
     program: Source,
     arguments: Arguments = None,
+    settings: Settings = None,
     as_json: AsJson = False,
     outputs: Outputs = None,
     device: Device = None,
@@ -43,7 +45,8 @@ def explain(
     with reporting_failures():
         source = read_source(program)
         query = [(name, value) for name, value in options.items() if value is not None]
-        found = _explanation(*split_mode(arguments or []), [*query, ("program", source)])
+        query.append(("program", source))
+        found = _explanation(*split_mode(arguments or []), query, settings or [])
     if as_json:
         print(json.dumps(asdict(found)))
         return
@@ -53,21 +56,24 @@ def explain(
 
     for line in _lines(found.steps, lines_of(source)):
         print_line(line)
-    kernels, calls = (len(found.each(kind)) for kind in ("kernel", "library"))
+    kernels = len(found.each("kernel")) + len(found.each("loop kernel"))
+    calls = len(found.each("library"))
     print_line(
         f"{found.device}, {found.engine} engine: {_counted(kernels, 'kernel')}, "
         f"{_counted(calls, 'library call')}, peak memory {format_size(found.peak_bytes)}"
     )
 
 
-def _explanation(mode: str, arguments: list[str], query: list[tuple[str, str]]) -> "Explanation":
+def _explanation(
+    mode: str, arguments: list[str], query: list[tuple[str, str]], settings: list[str]
+) -> "Explanation":
     from gradwire.cli.inputs import read_request
     from gradwire.core.request import Ref
     from gradwire_ops.program.parse import parse_program
     from gradwire_ops.run.call import Call
     from gradwire_ops.run.runtime import Runtime
 
-    asked = read_request(None, arguments, query)
+    asked = read_request(None, arguments, query, settings)
     inputs = {name: x for name, x in asked.inputs.items() if not isinstance(x, Ref)}
     if len(inputs) < len(asked.inputs) or asked.expect is not None or asked.store:
         raise UsageError(
@@ -75,26 +81,40 @@ def _explanation(mode: str, arguments: list[str], query: list[tuple[str, str]]) 
             'For an input it is enough to write x={"dtype":"float64","shape":[100,3]}'
         )
     program = parse_program(asked.program or "")
-    call = Call(program, mode, inputs, {}, asked.outputs, asked.device, asked.engine, asked.cast)
+    call = Call(
+        program, mode, inputs, asked.attrs, asked.outputs, asked.device, asked.engine, asked.cast
+    )
     with closing(Runtime()) as runtime:
         return runtime.explain(call)
 
 
 def _lines(steps: Sequence["ShownStep"], source: Sequence[str], indent: str = "") -> Iterator[str]:
     for step in steps:
-        if step.kind == "rows":
-            yield f"{indent}for each block of {_counted(step.extents[0], 'row')}:"
+        if step.kind in ("rows", "loop"):
+            yield f"{indent}{_title(step)}:"
             yield from _lines(step.steps, source, indent + "    ")
             continue
-        where = "library call, from Python" if step.in_python else "library call"
-        what = f"kernel over {list(step.extents)}" if step.kind == "kernel" else where
-        yield f"{indent}{what}: {', '.join(step.computes)}"
+        yield f"{indent}{_title(step)}: {', '.join(step.computes)}"
         writes = ", ".join(f"{name} {spec}" for name, spec in step.writes.items())
         yield f"{indent}    {', '.join(step.reads) or 'nothing'} -> {writes}"
         for number in step.lines:
             text = source[number - 1].strip()
             quote = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
             yield f"{indent}    line {number}: {quote}"
+
+
+def _title(step: "ShownStep") -> str:
+    steps = f"up to {_counted(step.limit or 0, 'step')}"
+    match step.kind:
+        case "rows":
+            return f"for each block of {_counted(step.extents[0], 'row')}"
+        case "loop":
+            return f"loop of {steps}"
+        case "loop kernel":
+            return f"loop kernel of {steps}, for {_counted(step.extents[0], 'row')}"
+        case "kernel":
+            return f"kernel over {list(step.extents)}"
+    return "library call, from Python" if step.in_python else "library call"
 
 
 def _counted(count: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from gradwire import wire
@@ -10,7 +11,7 @@ from gradwire.core.request import Argument, Ref, Request
 from gradwire.wire.budget import Reading, reserve_nothing
 from gradwire.wire.fields import NAMES, Fields, merge
 from gradwire.wire.members import by_field
-from gradwire.wire.query import Query, read_query, void_is_bfloat16
+from gradwire.wire.query import Query, constant_from_text, read_query, void_is_bfloat16
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.errors import InvalidRequestError, RefusalError
@@ -25,13 +26,21 @@ _JSON = re.compile(
 _DEFAULTS = Request()
 
 
-def read_request(op_name: str | None, arguments: list[str], query: Query) -> Request:
+def read_request(
+    op_name: str | None, arguments: list[str], query: Query, settings: Sequence[str] = ()
+) -> Request:
+    """`settings` are a program's constants, each written NAME=VALUE."""
     # An op that is unknown here may be known to a newer server, and that is who will say.
     op = OPS_AND_ALIASES.get(op_name or "")
     attr_names = {attr.name for attr in op.attrs} if op else set()
     void = [("void", "bfloat16")] if void_is_bfloat16(query) else []
     query = list(query)
     fields: Fields = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise UsageError(f"--set {setting[:80]}: write NAME=VALUE, as in --set steps=1000")
+        merge(fields, {"attrs": {name: constant_from_text(text)}})
     for argument in arguments:
         named = _NAMED.fullmatch(argument)
         try:
@@ -49,8 +58,6 @@ def read_request(op_name: str | None, arguments: list[str], query: Query) -> Req
         merge(fields, more)
     merge(fields, read_query(query, op, Reading(NO_LIMITS, reserve_nothing)))
     request = Request(**fields)
-    if op_name is None and request.attrs:
-        raise InvalidRequestError("a program takes no attrs", "attrs")
     if op_name is not None and request.program is not None:
         raise InvalidRequestError("a request with a program goes to `gradwire eval`", "program")
     return request

@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """What is run: an op with its attributes, a program's source, or a program's name."""
+    """What is run: an op, a program's source or a program's name, with its attributes."""
 
     op: str | None = None
     attrs: Mapping[str, object] = field(default_factory=dict)
@@ -130,11 +130,25 @@ class FunctionMaker(Generic[R]):
         """An op with its attributes, as in `op("sum", axis=0)`."""
         return Function(self._run, Subject(op=name, attrs=attrs))
 
-    def program(self, source: str | None = None, /, *, name: str | None = None) -> Function[R]:
-        """A program from its source, or by `name` one that the server loaded at start."""
+    def program(
+        self,
+        source: str | None = None,
+        /,
+        *,
+        name: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        **constants: Any,
+    ) -> Function[R]:
+        """A program from its source, or by `name` one that the server loaded at start.
+
+        Its constants are keywords, as in `program(source, steps=1000)`, or are in `attrs`.
+        """
         if (source is None) == (name is None):
             raise TypeError("program takes either its source or name=")
-        return Function(self._run, Subject(source=source, program_name=name))
+        if repeated := constants.keys() & (attrs or {}).keys():
+            raise TypeError(f"the constant {min(repeated)!r} is both in attrs and a keyword")
+        given = {**(attrs or {}), **constants}
+        return Function(self._run, Subject(attrs=given, source=source, program_name=name))
 
     def _run(self, subject: Subject, mode: str, request: Request) -> R:
         raise NotImplementedError

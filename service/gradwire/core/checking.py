@@ -62,13 +62,13 @@ def read_case_options(op: Op, query: Iterable[tuple[str, str]]) -> CaseOptions:
 
 def read_program_request(
     request: Request, seeds: Sequence[str]
-) -> tuple[Program, dict[str, Input], int]:
-    """The program, the inputs and the seed of a request for a program's cases."""
-    bare = Request(request.inputs, program=request.program)
+) -> tuple[Program, dict[str, Input], int, dict[str, object]]:
+    """The program, inputs, seed and constants of a request for a program's cases."""
+    bare = Request(request.inputs, request.attrs, program=request.program)
     for name in (field.name for field in fields(Request) if field.name != "inputs"):
         if getattr(request, name) != getattr(bare, name):
             raise InvalidRequestError(
-                f"test vectors take only program and inputs, not {name}", name
+                f"test vectors take only program, inputs and attrs, not {name}", name
             )
     if request.program is None:
         raise InvalidRequestError(
@@ -77,7 +77,7 @@ def read_program_request(
     if seeds[1:]:
         raise InvalidRequestError("seed is given twice", "seed")
     seed = _whole_number(seeds[0], "seed") if seeds else 0
-    return parse_program(request.program), without_refs(request.inputs), seed
+    return parse_program(request.program), without_refs(request.inputs), seed, request.attrs
 
 
 def without_refs(arguments: Mapping[str, Argument]) -> dict[str, Input]:

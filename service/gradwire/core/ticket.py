@@ -1,8 +1,10 @@
 """What one request may use, and how its work asks for it."""
 
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from threading import current_thread, main_thread
 from time import perf_counter
 from typing import Self, TypeAlias, TypeVar
 
@@ -17,6 +19,8 @@ from gradwire_ops.interruption import interruptible, metered
 T = TypeVar("T")
 
 _PLANNING_STEP = 16 * KIB
+# A tenth of a second or more.
+_LONG_WORK = 2**28
 
 
 @dataclass(slots=True)
@@ -110,6 +114,17 @@ class Ticket:
                 self.reservation.claim(need.nbytes)
             elif isinstance(need, Commit):
                 need.write()
+            elif need.size > _LONG_WORK and current_thread() is main_thread():
+                return self._finish_elsewhere(steps)
+
+    def _finish_elsewhere(self, steps: Steps[T]) -> T:
+        """Python handles Ctrl-C only on the main thread, and not while that runs native code."""
+        with ThreadPoolExecutor(1, "gradwire-call") as other:
+            try:
+                return other.submit(self.finish, steps).result()
+            except BaseException:
+                self.stop.stop()
+                raise
 
     def checkpoint(self) -> None:
         self.stop.check()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import msgspec
+
 from gradwire.wire.budget import Reading, blaming, check_name
 from gradwire.wire.fields import NAMES, Fields, checked, merge, read_field
 from gradwire.wire.json.reader import JSON
@@ -39,6 +41,14 @@ def read_query(query: Query, op: Op | None, reading: Reading) -> Fields:
         elif name != "void" and (value := _field(name, text, reading)) is not None:
             merge(fields, {name: value})
     return fields
+
+
+def constant_from_text(text: str) -> object:
+    """A program's constant where only text can be given: JSON, or else the string itself."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _field(name: str, text: str, reading: Reading) -> object:

@@ -135,6 +135,9 @@ _FIELDS = {
     "expect": described(ref("Inputs"), "Your kernel's outputs: the reply is a report on them."),
 }
 _ATTRS = described(map_of({}), "The op's attributes, which `GET /v1/ops/{op}` lists.")
+_CONSTANTS = {
+    "attrs": described(map_of({}), "Constants by name: numbers, booleans, strings and lists.")
+}
 _PROGRAM = described(STRING, "A few lines in Python's syntax. Its free names are the inputs.")
 _DRAWN = described(ref("Inputs"), "Values are drawn for those with no `data`.")
 _CONVENTION = "The rule that it rests on, if libraries may differ."
@@ -142,10 +145,10 @@ _CONVENTION = "The rule that it rests on, if libraries may differ."
 _BODIES: dict[str, Schema] = {
     "Anything": {},
     "OpRequest": closed({}, _FIELDS | {"attrs": _ATTRS}),
-    "EvalRequest": closed({"program": _PROGRAM}, _FIELDS),
-    "ProgramRequest": closed({}, _FIELDS),
+    "EvalRequest": closed({"program": _PROGRAM}, _FIELDS | _CONSTANTS),
+    "ProgramRequest": closed({}, _FIELDS | _CONSTANTS),
     "Reply": record({"meta": ref("Meta")}, {"outputs": ref("Outputs"), "report": ref("Report")}),
-    "CasesRequest": closed({"program": _PROGRAM, "inputs": _DRAWN}),
+    "CasesRequest": closed({"program": _PROGRAM, "inputs": _DRAWN}, _CONSTANTS),
     "Case": record(
         {
             "name": STRING,

@@ -61,8 +61,10 @@ class InferenceCodec:
         self.reply_headers: Headers = []
 
     def decode(self, body: memoryview, reserve: Reserve) -> Request:
+        op, program = self._model.target.op, self._model.target.program
+        constants = (*program.inputs, *program.unless_assigned) if program else ()
         request, self._wishes = requests.decode_request(
-            body, self._json_length, self._model.target.op, self._limits, reserve
+            body, self._json_length, op, self._limits, reserve, constants
         )
         return request
 

@@ -1,6 +1,7 @@
 """Reading an inference request: JSON, then the bytes of the tensors that are not written in it."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ from gradwire.wire.inference.entries import (
 from gradwire.wire.inference.names import JSON_LENGTH_HEADER, parse_datatype
 from gradwire.wire.json.reader import JSON
 from gradwire.wire.members import gather, split_member
+from gradwire.wire.query import constant_from_text
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, InvalidTensorError, quoted
 from gradwire_ops.tensor.dense import Array, ShapeOnly, check_dense_shape
@@ -56,13 +58,17 @@ def decode_request(
     op: Op | None = None,
     limits: Limits = DEFAULT_LIMITS,
     reserve: Reserve = reserve_nothing,
+    constants: Collection[str] = (),
 ) -> tuple[Request, Wishes]:
-    """`json_length` is the text of the header. Binary tensors are views of `body`."""
+    """`json_length` is the text of the header. Binary tensors are views of `body`.
+
+    `constants` are the names by which a program may be given one.
+    """
     reading = Reading(limits, reserve)
     text, tail = _split(body, json_length)
     fields = _read_fields(text, json_length, reading)
     with blaming("parameters"):
-        options, binary = _read_parameters(fields, op)
+        options, binary = _read_parameters(fields, op, constants)
     wishes = Wishes(_read_id(fields), _read_outputs(fields, binary, reading), binary)
     outputs = list(dict.fromkeys(split_member(name)[0] for name in wishes.outputs))
     inputs = _read_inputs(fields["inputs"], tail, reading)
@@ -104,14 +110,18 @@ def _read_id(fields: dict[str, Raw]) -> str | None:
     return given or None
 
 
-def _read_parameters(fields: dict[str, Raw], op: Op | None) -> tuple[Fields, bool]:
+def _read_parameters(
+    fields: dict[str, Raw], op: Op | None, constants: Collection[str]
+) -> tuple[Fields, bool]:
     """The request's other fields, and whether outputs are binary unless they say otherwise."""
-    attrs = {attr.name: attr for attr in op.attrs} if op else {}
-    given = parameters_of(fields, [*attrs, *_OPTIONS, *_HINTS, "binary_data_output"])
+    own = *_OPTIONS, *_HINTS, "binary_data_output"
+    attrs = {attr.name: attr.from_text for attr in op.attrs} if op else {}
+    attrs |= {name: constant_from_text for name in constants if name not in own}
+    given = parameters_of(fields, [*attrs, *own])
     options: Fields = {name: checked(name, given[name]) for name in _OPTIONS if name in given}
     # The protocol's parameters are scalars, so most clients can send a list only as text.
     options["attrs"] = {
-        name: attrs[name].from_text(value) if isinstance(value, str) else value
+        name: attrs[name](value) if isinstance(value, str) else value
         for name, value in given.items()
         if name in attrs
     }
