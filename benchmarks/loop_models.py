@@ -15,7 +15,7 @@ from jax import lax
 class LoopModel:
     """The work is `out`, which is `function(**parameters, **data)`, and its gradient.
 
-    With no `parameters` it is `out` alone. `at_least` is the target against JAX.
+    With no `parameters` it is just the results. `at_least` is the target against JAX.
     """
 
     name: str
@@ -232,9 +232,11 @@ def recurrent(steps: int, rng: np.random.Generator, batch: tuple[int, ...] = ())
 EACH_EXAMPLE = """
 def gradients(w1, b1, w2, x, label):
     loss = -log_softmax(w2 @ tanh(w1 @ x + b1))[label]
-    return concat([reshape(g, -1) for g in grad(loss, [w1, b1, w2])])
+    return grad(loss, [w1, b1, w2])
 
-vmap(gradients, in_axes=(None, None, None, 0, 0))(w1, b1, w2, xs, labels)
+for_each = vmap(gradients, in_axes=(None, None, None, 0, 0))
+each_w1, each_b1, each_w2 = for_each(w1, b1, w2, xs, labels)
+return each_w1, each_b1, each_w2
 """
 
 
@@ -243,8 +245,7 @@ def each_example(examples: int, rng: np.random.Generator) -> LoopModel:
         return -jax.nn.log_softmax(weights[2] @ jnp.tanh(weights[0] @ x + weights[1]))[label]
 
     def function(w1: Any, b1: Any, w2: Any, xs: Any, labels: Any) -> Any:
-        found = jax.vmap(jax.grad(loss), (None, 0, 0))((w1, b1, w2), xs, labels)
-        return jnp.concatenate([part.reshape(len(xs), -1) for part in found], axis=1)
+        return jax.vmap(jax.grad(loss), (None, 0, 0))((w1, b1, w2), xs, labels)
 
     shapes = {"w1": (32, 16), "b1": (32,), "w2": (10, 32), "xs": (examples, 16)}
     data = {name: rng.normal(0, 0.5, shape) for name, shape in shapes.items()}

@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gradwire_ops.control.carrying import Carried, Kind, carry
+from gradwire_ops.control.deferring import Deferred, defer_products
 from gradwire_ops.control.pruning import needed_by
 from gradwire_ops.control.sharing import shared
 from gradwire_ops.graph.body import Body
 from gradwire_ops.graph.node import Node, ancestors, dependents
-from gradwire_ops.graph.primitive import Flows, overwritten
+from gradwire_ops.graph.primitive import Elementwise, Flows, overwritten
 from gradwire_ops.transforms.differentiate import on_the_way, pull_back
 
 
@@ -16,13 +17,15 @@ class Pullback(NamedTuple):
     """`forward` gives the carries, and then what is `kept`.
 
     `backward` takes the same parameters, of which it reads no carry that changes; then what was
-    kept; then the flows of the carries, and the totals so far of what is captured.
+    kept; then the flows of the carries, and the totals so far of what is captured. It gives the
+    next of those, and then the factors of what is `deferred`.
     """
 
     carried: Carried
     kept: Sequence[Node]
     forward: Body
     backward: Body
+    deferred: Deferred
 
 
 def spread(body: Body, active: Sequence[bool]) -> tuple[bool, ...]:
@@ -56,15 +59,18 @@ def _derive(body: Body, limit: int, active: Sequence[bool], kinds: Sequence[Kind
 
     carried = carry(subjects, kinds, step)
     both = shared([*body.results, *carried.found])
-    results, found = tuple(both[:count]), tuple(both[count:])
+    results, first_total = tuple(both[:count]), sum(carried.kinds[:count])
+    # A loop of one step is a branch.
+    deferred = defer_products(carried.given, both[count:], first_total if limit > 1 else len(both))
+    found = *deferred.nexts, *deferred.factors
     kept = _to_keep(Body(body.parameters, results), limit, Body(tuple(carried.given), found))
     # A carry that is kept has two places among the parameters, of which the later counts.
     backward = Body((*body.parameters, *kept, *carried.given), found)
-    return Pullback(carried, kept, Body(body.parameters, (*results, *kept)), backward)
+    return Pullback(carried, kept, Body(body.parameters, (*results, *kept)), backward, deferred)
 
 
 def _to_keep(forward: Body, limit: int, backward: Body) -> list[Node]:
-    """The carries that reverse needs, and matrix products. The rest is computed again."""
+    """The carries that reverse needs, and what is costly. The rest is computed again."""
     needed = needed_by(backward.results)
     order = [node for node in ancestors(backward.results) if node in needed]
     linear = dependents(order, backward.parameters)
@@ -74,9 +80,16 @@ def _to_keep(forward: Body, limit: int, backward: Body) -> list[Node]:
     changing = {given for given, last in pairs if last is not given}
     primal = [node for node in order if node not in linear]
     varying = dependents(primal, [forward.parameters[0], *changing])
-    costly = (n for n in primal if n in varying and n.op.multiply_adds(n) > n.size and not n.parts)
+    costly = filter(_is_costly, varying.intersection(forward.steps))
     kept = changing.union(costly, _reads_of_tables(forward, limit, changing, primal, wanted))
     return sorted(kept & needed_by(wanted, stop_at=kept), key=lambda node: node.index)
+
+
+def _is_costly(node: Node) -> bool:
+    """A vector of functions is quicker to compute than to fetch, but a scalar one is not."""
+    if isinstance(node.op, Elementwise):
+        return node.op.from_libm and node.size == 1
+    return not node.parts and node.op.multiply_adds(node) > node.size
 
 
 def _reads_of_tables(

@@ -4,8 +4,10 @@ Where the history would be large, the steps are taken in segments. The first pas
 state at the start of each, and reverse runs a segment again before it goes back through it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import isqrt
+from typing import TypeAlias
 
 from gradwire_ops.control.carrying import Kind
 from gradwire_ops.control.closing import repeat
@@ -23,7 +25,11 @@ from gradwire_ops.primitives.views import move_axis, reshape
 
 # In bytes: the largest history that is kept whole.
 LARGEST_HISTORY = 32 * 2**20
+_SHORTEST_SEGMENT, _FEWEST_SEGMENTS = 16, 4
 _SHORT_AXIS = 16
+
+# A step's number within its segment -> what was kept of it
+_History: TypeAlias = Callable[[Node], Sequence[Node]]
 
 
 def pull_loop(
@@ -51,18 +57,26 @@ class _Reversal:
 
     def run(self, flows: Sequence[Node]) -> Sequence[Node]:
         forward, kept, count = self._pullback.forward, self._pullback.kept, self._count
-        per_step = sum(node.nbytes for node in kept)
-        if self._limit * per_step > LARGEST_HISTORY:
-            needed = needed_inputs(forward, count, range(count, len(forward.results)))
-            state = [at for at in needed if at < count]
-            length = 1 + isqrt(
-                self._limit * sum(self._inits[at].nbytes for at in state) // per_step
-            )
-            if 4 * length <= self._limit:
-                return self._in_segments(flows, state, length)
+        needed = needed_inputs(forward, count, range(count, len(forward.results)))
+        state, per_step = [at for at in needed if at < count], sum(node.nbytes for node in kept)
+        # With this length the checkpoints take as much memory as the history of one segment.
+        length = isqrt(
+            self._limit * sum(self._inits[at].nbytes for at in state) // max(per_step, 1)
+        )
+        length = min(max(length, _SHORTEST_SEGMENT), self._limit)
+        if self._limit * per_step > LARGEST_HISTORY and _FEWEST_SEGMENTS * length <= self._limit:
+            return self._from_checkpoints(flows, state, length)
         results, history = self._forward(self._inits, self._limit, None, kept)
         note_twins(self._loop.parts, results)
-        return self._backward(flows, history, _longest(results[0]), self._limit, None)
+        steps = _longest(results[0])
+        if not self._pullback.deferred.products:
+            return self._backward(flows, partial(_rows_at, history), steps, self._limit, None)
+
+        def history_from(segment: Node) -> _History:
+            return lambda row: _rows_at(history, segment * length + row)
+
+        # The same segments either way, since each adds its own product.
+        return self._by_segment(flows, steps, length, history_from)
 
     def _forward(
         self, inits: Sequence[Node], length: int, start: Node | None, kept: Sequence[Node]
@@ -89,57 +103,73 @@ class _Reversal:
         return results[:count], results[count:]
 
     def _backward(
+        self, flows: Sequence[Node], history: _History, steps: Node, limit: int, start: Node | None
+    ) -> Sequence[Node]:
+        pullback, count = self._pullback, len(flows)
+
+        def step(counter: Node, carries: Sequence[Node]) -> list[Node]:
+            row, (bound, *totals) = steps - (counter + 1), carries[: 1 + count]
+            kept = map(_restored, history(row), pullback.kept)
+            given = row if start is None else start + row, *self._loop.inputs, *kept, *totals
+            made = pullback.backward.replay(counter.graph, given)
+            rows = zip(carries[1 + count :], made[count:], strict=True)
+            return [bound, *made[:count], *(write_row(table, row, x) for table, x in rows)]
+
+        stacks = [x.filled(0).broadcast((limit, *x.shape)) for x in pullback.deferred.factors]
+        _, *results = repeat(self._loop.op, [steps, *flows, *stacks], limit, step)
+        return pullback.deferred.added(results[:count], results[count:])
+
+    def _by_segment(
         self,
         flows: Sequence[Node],
-        history: Sequence[Node],
         steps: Node,
-        limit: int,
-        start: Node | None,
+        length: int,
+        history_from: Callable[[Node], _History],
     ) -> Sequence[Node]:
+        taken = _parts(steps, length)
+
         def step(counter: Node, carries: Sequence[Node]) -> list[Node]:
-            row, tables = steps - (counter + 1), zip(history, self._pullback.kept, strict=True)
-            kept = [_restored(read_row(table, row), like) for table, like in tables]
-            given = row if start is None else start + row, *self._loop.inputs, *kept, *carries[1:]
-            return [carries[0], *self._pullback.backward.replay(counter.graph, given)]
+            segment = taken - (counter + 1)
+            start, history = segment * length, history_from(segment)
+            left = _clipped(steps - start, length)
+            return [carries[0], *self._backward(carries[1:], history, left, length, start)]
 
-        return repeat(self._loop.op, [steps, *flows], limit, step)[1:]
+        return repeat(self._loop.op, [taken, *flows], -(-self._limit // length), step)[1:]
 
-    def _in_segments(
+    def _from_checkpoints(
         self, flows: Sequence[Node], state: Sequence[int], length: int
     ) -> Sequence[Node]:
         count, inits, segments = self._count, self._inits, -(-self._limit // length)
 
-        def forward(segment: Node, carries: Sequence[Node]) -> list[Node]:
+        def step(segment: Node, carries: Sequence[Node]) -> list[Node]:
             now, tables = carries[1 : 1 + count], zip(carries[1 + count :], state, strict=True)
             saved = [write_row(table, segment, _stowed(now[at])) for table, at in tables]
             after, _ = self._forward(now, length, segment * length, ())
             return [carries[0] if after[0] is now[0] else _parts(after[0], length), *after, *saved]
 
-        first = [
-            _parts(inits[0], length),
-            *inits,
-            *(self._table(segments, inits[at]) for at in state),
-        ]
-        taken, *results = repeat(self._loop.op, first, segments, forward)
+        tables = [self._table(segments, inits[at]) for at in state]
+        _, *results = repeat(
+            self._loop.op, [_parts(inits[0], length), *inits, *tables], segments, step
+        )
         note_twins(self._loop.parts, results)
-        checkpoints = dict(zip(state, results[count:], strict=True))
-        steps, taken = _longest(results[0]), _longest(taken)
 
-        def backward(counter: Node, carries: Sequence[Node]) -> list[Node]:
-            segment = taken - (counter + 1)
-            start, now = segment * length, list(inits)
-            for at, table in checkpoints.items():
-                now[at] = _restored(read_row(table, segment), inits[at])
-            _, history = self._forward(now, length, start, self._pullback.kept)
-            left = _clipped(steps - start, length)
-            return [carries[0], *self._backward(carries[1:], history, left, length, start)]
+        def history_from(segment: Node) -> _History:
+            now = list(inits)
+            for at, saved in zip(state, _rows_at(results[count:], segment), strict=True):
+                now[at] = _restored(saved, inits[at])
+            _, history = self._forward(now, length, segment * length, self._pullback.kept)
+            return partial(_rows_at, history)
 
-        return repeat(self._loop.op, [taken, *flows], segments, backward)[1:]
+        return self._by_segment(flows, _longest(results[0]), length, history_from)
 
     def _table(self, rows: int, like: Node) -> Node:
         """A row of a batch that finishes early may leave its later steps unwritten."""
         leaf = CONSTANT if self._inits[0].ndim else UNSET
         return filled(leaf, like.graph, 0, like.dtype, (rows, *_stowed(like).shape))
+
+
+def _rows_at(tables: Sequence[Node], row: Node) -> list[Node]:
+    return [read_row(table, row) for table in tables]
 
 
 def _longest(bound: Node) -> Node:

@@ -56,4 +56,4 @@ class RowAxes:
         axes, pitches = self.of(shape), row_major(table)
         own = shape[axes.start : axes.stop], strides[axes.start : axes.stop]
         runs = (slice(at, at + len(axes)) for at in range(len(table)))
-        return any(own == (table[run], pitches[run]) for run in runs)
+        return not axes or any(own == (table[run], pitches[run]) for run in runs)

@@ -22,7 +22,7 @@ from gradwire_ops.program.running.mapping import call_mapped
 from gradwire_ops.program.running.widening import Widths, names_a_dtype
 from gradwire_ops.program.steps import Action, Block, Callee, Item, Step, Target, Unpacking
 from gradwire_ops.program.text.reserved import CONSTANTS
-from gradwire_ops.program.values.arguments import bind_op
+from gradwire_ops.program.values.arguments import apply_op
 from gradwire_ops.program.values.cells import UNASSIGNED, Journal
 from gradwire_ops.program.values.folding import checked_number, is_number
 from gradwire_ops.program.values.functions import Builtin, Function, Mapped, Scope, is_function
@@ -120,8 +120,7 @@ class Machine:
         return self._call(function, Callee(None, tuple(keywords)), arguments)
 
     def apply(self, name: str, arguments: Sequence[Any], keywords: Sequence[str] = ()) -> Any:
-        op = OPS_AND_ALIASES[name]
-        return call_op(op, *bind_op(self.graph, op, arguments, keywords))
+        return apply_op(self.graph, OPS_AND_ALIASES[name], arguments, keywords)
 
     def advise(self, code: Code, words: str) -> None:
         self.advice.append(Advice(code, placed(self.graph.origin, words)))

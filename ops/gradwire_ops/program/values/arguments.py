@@ -1,19 +1,23 @@
 """Matches the arguments of a call in a program to an op's inputs and attributes."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from gradwire_ops.catalog.declaring.attrs import Attr
+from gradwire_ops.catalog.declaring.call_op import call_op
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.declaring.operands import (
     Value,
+    as_node,
     carrier_of,
+    checked_axis,
 )
 from gradwire_ops.errors import (
     InvalidProgramError,
     unknown_name,
 )
 from gradwire_ops.graph.node import Graph
+from gradwire_ops.primitives.views import move_axis
 from gradwire_ops.program.values.lists import (
     Items,
     Run,
@@ -23,18 +27,25 @@ from gradwire_ops.program.values.lists import (
 )
 from gradwire_ops.program.values.problems import NotConstantError
 from gradwire_ops.program.values.streams import Stream
-from gradwire_ops.program.values.tensors import as_tensor, concatenated, is_plain, is_tensor
+from gradwire_ops.program.values.tensors import (
+    as_dense,
+    as_tensor,
+    concatenated,
+    is_plain,
+    is_tensor,
+)
 from gradwire_ops.tensor.dense import MAX_RANK
 
 
-def bind_op(
-    graph: Graph, op: Op, arguments: Sequence[Any], keywords: Sequence[str]
-) -> tuple[list[Value | None], dict[str, Hashable]]:
+def apply_op(graph: Graph, op: Op, arguments: Sequence[Any], keywords: Sequence[str]) -> Value:
     if op.inputs[0].variadic:
         tensors, rest = _variadic(op, arguments[: len(arguments) - len(keywords)])
         rest += arguments[len(arguments) - len(keywords) :]
         attrs = bind_attrs(op.name, op.attrs, rest, keywords)
-        return [as_tensor(graph, x) for x in _pieces(graph, op, tensors, attrs)], attrs
+        if op.name == "stack" and isinstance(tensors, Items) and tensors.content().has_runs:
+            rows = as_node(as_dense(graph, tensors))
+            return move_axis(rows, 0, checked_axis(cast(int, attrs["axis"]), rows.ndim))
+        return call_op(op, [as_tensor(graph, x) for x in _pieces(graph, op, tensors, attrs)], attrs)
     names = [operand.name for operand in op.inputs]
     given = by_name(op.name, [*names, *(attr.name for attr in op.attrs)], arguments, keywords)
     values: list[Value | None] = []
@@ -43,7 +54,7 @@ def bind_op(
             raise InvalidProgramError(f"{op.name} needs the argument {operand.name!r}")
         value = given.pop(operand.name, None)
         values.append(None if value is None and operand.optional else as_tensor(graph, value))
-    return values, bind_attrs(op.name, op.attrs, list(given.values()), list(given))
+    return call_op(op, values, bind_attrs(op.name, op.attrs, list(given.values()), list(given)))
 
 
 def bind_attrs(

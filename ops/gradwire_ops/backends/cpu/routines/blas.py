@@ -20,7 +20,7 @@ from gradwire_ops.plan.strided import View, lies_by_columns
 from gradwire_ops.tensor.dtypes import INT64, component
 
 # In multiply-adds: the least that repays a thread.
-_LEAST_SHARE = 2**21
+_LEAST_SHARE = 2**19
 # A product with a vector is bound by memory, so it repays a thread sooner.
 _LEAST_WIDTH = 8
 # In additions: starting one matrix of a batch.
