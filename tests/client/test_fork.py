@@ -18,7 +18,7 @@ import pytest
 import gradwire
 from gradwire_ops.backends.cpu.codegen import jit
 from gradwire_ops.backends.cuda.device import discovery
-from gradwire_ops.program import syntax
+from gradwire_ops.program.text import syntax
 from gradwire_ops.run import devices
 from tests.cuda.emulator.driver import RecordingGpu
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gradwire_ops.backends.context import RunContext
-from gradwire_ops.backends.cuda import engine
+from gradwire_ops.backends.cuda import steps
 from gradwire_ops.backends.cuda.codegen import passes
 from gradwire_ops.errors import (
     DeviceUnavailableError,
@@ -165,7 +165,7 @@ def test_little_is_queued_ahead_of_the_stop_flag(start_runtime, monkeypatch):
             launched.append(kernel)
             self._queue(context.stop.stop)
 
-    monkeypatch.setattr(engine, "_MOST_QUEUED", 1)
+    monkeypatch.setattr(steps, "_MOST_QUEUED", 1)
     job = start_runtime(StoppingGpu()).prepare(call_of("softmax", "forward", {"x": np.ones(9)}))
     with pytest.raises(StoppedError):
         job.run(context)

@@ -1,7 +1,8 @@
 """What a caller lends to one run: memory, and a way to stop it."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
 
@@ -32,10 +33,23 @@ class StopFlag:
 
     def __init__(self) -> None:
         self.cell, self._is_raised = np.zeros(1, np.int32), False
+        self._copy: Array | None = None
 
     def stop(self) -> None:
         self._is_raised = True  # First, so that work which saw the cell is never taken as whole.
         self.cell[0] = 1
+        if (copy := self._copy) is not None:
+            copy[0] = 1
+
+    @contextmanager
+    def copied_to(self, cell: Array) -> Iterator[None]:
+        """Within it another cell is raised too, such as one that a GPU can read."""
+        cell[0], self._copy = 0, cell
+        try:
+            self.check()
+            yield
+        finally:
+            self._copy = None
 
     def check(self) -> None:
         if self._is_raised:

@@ -128,7 +128,10 @@ class EmulatedGpu:
 
 
 class RecordingGpu(EmulatedGpu):
-    """Notes which kernels are asked for, and runs none."""
+    """Notes which kernels are asked for, and runs none. All its memory reads as zeros."""
+
+    def copy(self, target, source, nbytes):
+        self._queue(partial(ctypes.memset, target, 0, nbytes))
 
     def launch(self, kernel, blocks, words):
         pass

@@ -10,16 +10,19 @@ from dataclasses import replace
 import numpy as np
 
 from gradwire_ops.backends.cuda.codegen import single
+from gradwire_ops.control.serial import one_at_a_time
 from gradwire_ops.graph.node import Node, ancestors
-from gradwire_ops.graph.primitive import RESULT, Elementwise, Form
+from gradwire_ops.graph.primitive import RESULT, Form
 from gradwire_ops.plan.fusion import fuse
 from gradwire_ops.plan.kernel import LibraryCall, Plan, Step
+from gradwire_ops.plan.scalars import is_left_to_numpy
 from gradwire_ops.plan.storage import Abilities
 from gradwire_ops.plan.strided import View, identity_map, is_regrouping, source_map, whole
 from gradwire_ops.primitives.arithmetic import DIVIDE, MULTIPLY, WHERE
 from gradwire_ops.primitives.casts import BITCAST, CAST, COMPLEX, IMAG, REAL, raw_cast
 from gradwire_ops.primitives.leaves import CONSTANT, INPUT, QUANTITY, constant_value, refilled
 from gradwire_ops.primitives.matmul import MATMUL
+from gradwire_ops.primitives.tables import READ
 from gradwire_ops.primitives.views import PAD
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import COMPLEX64, COMPLEXES, FLOAT32, INEXACT, INTEGERS, widest
@@ -29,20 +32,19 @@ from gradwire_ops.transforms.lower import lower
 _EXACT = (CAST, BITCAST, WHERE, REAL, IMAG, COMPLEX)
 
 
-def fused_plan(roots: Sequence[Node]) -> Plan:
+def fused_plan(roots: Sequence[Node], fuses: bool = True) -> Plan:
     def rewrite(node: Node) -> Node | None:
-        transcendental = isinstance(node.op, Elementwise) and (
-            node.op.from_libm or node.op.name == "sqrt"
-        )
-        if transcendental and node.dtype == COMPLEX64:
+        if is_left_to_numpy(node) and node.dtype == COMPLEX64:
             return _widened(node)
-        return node.op.in_kernels(node)
+        return one_at_a_time(node) or node.op.in_kernels(node)
 
-    return fuse(lower(roots, rewrite), Abilities())
+    return fuse(lower(roots, rewrite), Abilities(fuses=fuses))
 
 
 def reference_plan(roots: Sequence[Node]) -> Plan:
-    """One step for each op that is not a view."""
+    """One step for each op that is not a view. With loops or writes, those are our own kernels."""
+    if any(node.op is READ or node.op.overwrites(node) for node in ancestors(roots)):
+        return fused_plan(roots, fuses=False)
     outputs = lower(roots, _widened)
     order = ancestors(outputs)
     views: dict[Node, View] = {}

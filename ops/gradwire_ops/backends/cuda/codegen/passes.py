@@ -65,7 +65,7 @@ def lanes_of(launch: Launch) -> int:
     """How many elements a thread takes at once: 16 bytes of the widest, if all packs align."""
     kernel = launch.kernel
     slots = packed_slots(kernel)
-    if not slots:
+    if not slots or any(sink.row is not None for sink in kernel.sinks):
         return 1
     lanes = _WIDEST_ACCESS // max(kernel.slots[slot].dtype.itemsize for slot in slots)
     while lanes > 1 and lanes * len(kernel.code) > _MOST_UNROLLED:

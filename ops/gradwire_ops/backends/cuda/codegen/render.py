@@ -127,8 +127,9 @@ class _Renderer:
         for number, instruction in enumerate(self.kernel.code):
             kind = register_type(instruction.dtype)
             yield f"const {kind} v{number} = {kind}({self._value(instruction)});"
-        for slot, value, *_ in self.stores:
-            place = f"pack{slot}.at[lane]" if self.lanes > 1 else f"{self._pointer(slot)}[p{slot}]"
+        for slot, value, _, _, row in self.stores:
+            at = f"p{slot}" if row is None else f"p{slot} + v{row} * {self._word(slot, 1)}"
+            place = f"pack{slot}.at[lane]" if self.lanes > 1 else f"{self._pointer(slot)}[{at}]"
             yield f"{place} = v{value};"
         for sink in self.totals:
             combiner, dtype = accumulation_of(self.kernel, sink)
@@ -154,7 +155,7 @@ class _Renderer:
         if op == "inside":
             return f"u64({start} + {position}) < u64({extra})"
         if op == "load_row":
-            position += f" + {args[1]} * {extra}"
+            position += f" + {args.pop()} * {extra}"
         element = f"{self._pointer(subject)}[{position}]"
         return f"{args[0]} ? {element} : 0" if args else element
 

@@ -19,6 +19,12 @@ def elementwise(node: Node, operands: Sequence[View]) -> Launch:
     return _launch(operands, whole(node), lambda code, values: code.elementwise(node, values))
 
 
+def counting(counter: Node) -> Launch:
+    """Adds 1."""
+    view, dtype = whole(counter), counter.dtype
+    return _launch([view], view, lambda code, x: code.added(dtype, x[0], code.constant(1, dtype)))
+
+
 def matrix_product(call: LibraryCall) -> Launch:
     """A loop over [batch..., rows, inner, columns] that sums over `inner`."""
     node, (left, right) = call.node, call.operands

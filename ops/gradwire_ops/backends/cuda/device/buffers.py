@@ -19,10 +19,13 @@ _ALIGNMENT = 16
 
 
 class Buffers:
-    """`derived` is what this run worked out from patterns, for the cache once it has finished."""
+    """`derived` is what this run worked out from patterns, for the cache once it has finished.
+
+    `queued` is the work that has been sent since the GPU was last waited for.
+    """
 
     def __init__(self, session: Session, context: RunContext, given: Mapping[Node, Any]) -> None:
-        self.session = session
+        self.session, self.stop, self.queued = session, context.stop, 0
         self.derived: list[tuple[Pattern, Hashable, object]] = []
         self.on_host = {n: x for n, x in given.items() if not isinstance(x, GpuArray)}
         self.on_device: dict[Node, DeviceMemory] = {
@@ -32,10 +35,19 @@ class Buffers:
         session.count(self.on_device.values())
 
     def memory(self, node: Node) -> DeviceMemory:
+        """One that has no value yet is about to be written."""
         if node not in self.on_device:
-            host = self.on_host[node]
-            self.on_device[node] = self.remembered(node, "ids", lambda: self.session.upload(host))
+            if (host := self.on_host.get(node)) is None:
+                self.on_device[node] = self.session.allocate(node.nbytes)
+            else:
+                self.on_device[node] = self.remembered(
+                    node, "ids", lambda: self.session.upload(host)
+                )
         return self.on_device[node]
+
+    def wait(self) -> None:
+        self.session.driver.synchronize()
+        self.queued = 0
 
     def address(self, node: Node) -> int:
         return self.memory(node).address

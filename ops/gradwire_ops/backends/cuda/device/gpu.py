@@ -123,7 +123,7 @@ class Session:
         self.gpu, self.driver = gpu, gpu.driver
         self._staging = staging
         self._borrower = Borrower()
-        self._held: list[object] = []
+        self._held: dict[int, object] = {}
 
     def allocate(self, nbytes: int) -> DeviceMemory:
         try:
@@ -168,7 +168,7 @@ class Session:
         self._borrower.nbytes += sum({memory.address: memory.nbytes for memory in stored}.values())
 
     def hold(self, thing: object) -> None:
-        self._held.append(thing)
+        self._held[id(thing)] = thing
 
     def finish(self) -> None:
         self._borrower.finished = True
