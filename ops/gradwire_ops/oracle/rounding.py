@@ -16,8 +16,9 @@ from dataclasses import dataclass, field
 
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node, ancestors
-from gradwire_ops.graph.primitive import Elementwise, MissingRuleError, Rounding
+from gradwire_ops.graph.primitive import RESULT, Elementwise, MissingRuleError, Rounding
 from gradwire_ops.oracle import summation
+from gradwire_ops.oracle.loops import loop_spreads
 from gradwire_ops.oracle.precision import DOUBLE, Precision, precision_of
 from gradwire_ops.oracle.sizes import (
     again,
@@ -59,6 +60,7 @@ _FUNCTION_ROUNDINGS = 1.5
 _FORMULA_ROUNDINGS = 2
 _FURTHEST_ROOT = 4.0
 _LAPACK_GROWTH = 8
+_LOOP_MARGIN = 2
 _IRRATIONALS = (0.6180339887498949, 0.41421356237309515)
 
 
@@ -103,11 +105,18 @@ class _Analysis:
         self._squares = any(precision is not DOUBLE for precision in precisions.values())
         self._largest = max((node.size for node in precisions), default=0)
         self._errors: dict[Node, _Error] = {}
+        self._loops: dict[Node, dict[Node, Node]] = {}
 
     def visit(self, node: Node) -> None:
         precision, rounding = self._precisions[node], node.op.rounding
         if isinstance(node.op, Elementwise):
             error = self._elementwise(node, precision)
+        elif node.op is RESULT and node.inputs[0].op.rounding is Rounding.REPEATS:
+            error = _Error(
+                self._measure(self._of_loop(node.inputs[0], precision)[node] * _LOOP_MARGIN)
+            )
+        elif rounding is Rounding.PLACES:
+            error = _Error(self._written(node, precision))
         elif rounding in _SUMS:
             error = _Error(self._sum(node, precision))
         elif rounding is Rounding.PRODUCT:
@@ -265,6 +274,17 @@ class _Analysis:
             None if error.own is None else again(node, [error.own, *others]),
             {origin: again(node, [signed, *others]) for origin, signed in error.shared.items()},
         )
+
+    def _of_loop(self, loop: Node, precision: Precision) -> dict[Node, Node]:
+        if loop not in self._loops:
+            self._loops[loop] = loop_spreads(loop, list(map(self._spread, loop.inputs)), precision)
+        return self._loops[loop]
+
+    def _written(self, node: Node, precision: Precision) -> Node | None:
+        table, part, starts = node.inputs
+        errors = (self._whole(x) or full_like(x, 0, FLOAT64) for x in (table, part))
+        placed = again(node, [*errors, starts])
+        return placed + finite(self._rounding(node, precision)) if node.attrs.adds else placed
 
     def _sum(self, node: Node, precision: Precision) -> Node:
         adding = summation.likely_error if self._squares else summation.worst_error

@@ -1,10 +1,11 @@
 """A call's graph in double precision, which remembers the precision of a kernel under test."""
 
 from collections.abc import Sequence
+from functools import reduce
 
-from gradwire_ops.graph.body import Body
+from gradwire_ops.graph.body import Body, nested
 from gradwire_ops.graph.node import MAX_NODES, Graph, Node
-from gradwire_ops.graph.primitive import General
+from gradwire_ops.graph.primitive import Form, General
 from gradwire_ops.oracle.precision import DOUBLE, Precision, coarser, precision_of
 from gradwire_ops.tensor.dtypes import INEXACT
 from gradwire_ops.transforms.widen import widen
@@ -23,7 +24,7 @@ class Widener:
 
     def widen(self, roots: Sequence[Node]) -> list[Node]:
         body = Body((), tuple(roots))
-        needed = _needed_precisions(body.steps)
+        needed = _needed_precisions(list(nested(body.steps)))
 
         def begin(node: Node) -> None:
             self._precision = needed.get(node, DOUBLE)
@@ -39,6 +40,9 @@ class Widener:
             return op.expand(proposed)
         node = self._graph.keep(proposed)
         self.precisions[node] = coarser(self.precisions.get(node, DOUBLE), self._precision)
+        if op.form is Form.LOOP:
+            known = (self.precisions.get(x, DOUBLE) for x in (*node.inputs, *nested([node])))
+            self.precisions.update(dict.fromkeys(node.parts, reduce(coarser, known)))
         return node
 
 
