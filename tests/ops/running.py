@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gradwire_ops.backends.context import RunContext
+from gradwire_ops.backends.context import RunContext, allocate_fresh
+from gradwire_ops.backends.cpu.runtime import regions
 from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
@@ -12,8 +13,16 @@ from gradwire_ops.run.runtime import Runtime
 RUNTIME = Runtime()
 ENGINES = ("reference", "fused")
 DIFFERENTIABLE = [op for op in OPS.values() if op.differentiable]
+# What was never written then reads as NaN, true or -1.
+_POISON = 0xFF
 
 on_both_engines = pytest.mark.parametrize("engine", ENGINES)
+
+
+def _poisoned(nbytes):
+    block = allocate_fresh(nbytes)
+    block[:] = _POISON
+    return block
 
 
 def op_name(op):
@@ -34,7 +43,8 @@ def explain(program, mode, inputs, runtime=RUNTIME, **fields):
 
 def run(target, mode, inputs, **fields):
     job = prepare(target, mode, inputs, **fields)
-    outputs = job.run(RunContext())
+    regions._THIS_THREAD.arena[:] = _POISON
+    outputs = job.run(RunContext(_poisoned))
     for name, spec in job.outputs.items():
         assert (outputs[name].dtype, outputs[name].shape) == (spec.dtype, spec.shape)
     return outputs

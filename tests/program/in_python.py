@@ -83,7 +83,9 @@ def python_tangent(source, inputs, directions, attrs=()):
 def python_curvature(source, inputs, first, second, attrs=()):
     """The derivative, along `second`, of the tangent along `first`."""
     ahead, behind = (
-        python_tangent(source, inputs | {k: inputs[k] + step * v for k, v in second.items()}, first, attrs)
+        python_tangent(
+            source, inputs | {k: inputs[k] + step * v for k, v in second.items()}, first, attrs
+        )
         for step in (_SMALL, -_SMALL)
     )
     return (ahead - behind) / (2 * _SMALL)

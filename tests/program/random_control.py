@@ -78,7 +78,9 @@ class _Writer:
             return f"{choice(_LOOPS).format(c=c, count=count, i=i)}\n{_indented(body)}"
         if kind == 2:
             yes, no = (_indented(self.block(depth - 1, counters, exits)) for _ in "12")
-            return f"if {condition}:\n{yes}" + choice(["", f"\nelse:\n{no}", f"\nelif s < 0:\n{no}"])
+            return f"if {condition}:\n{yes}" + choice(
+                ["", f"\nelse:\n{no}", f"\nelif s < 0:\n{no}"]
+            )
         if kind == 3:
             return "if {}:\n    {}".format(*choice(_GUARDED)).format(**names)
         if kind == 4:
@@ -86,7 +88,9 @@ class _Writer:
         if kind == 5:
             return f"u, v, s, t = {self.function(depth - 1)}(v, u, s, t)"
         if kind == 6:
-            return f"v = mean(stack([tanh(u * j + t[j]) for j in range({choice([2, 11])})]), axis=0)"
+            return (
+                f"v = mean(stack([tanh(u * j + t[j]) for j in range({choice([2, 11])})]), axis=0)"
+            )
         return choice(_PLAIN).format(**names)
 
 

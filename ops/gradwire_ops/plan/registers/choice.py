@@ -7,6 +7,7 @@ from math import prod
 from gradwire_ops.graph.body import Body
 from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.graph.primitive import Elementwise, Form, bundle
+from gradwire_ops.plan.kernel import Instruction
 from gradwire_ops.plan.registers.builder import LoopBuilder, Value, is_table
 from gradwire_ops.plan.registers.kernel import LOOP_KERNEL, LoopKernel, Place
 from gradwire_ops.plan.registers.linalg import FACTORISATIONS
@@ -23,6 +24,9 @@ from gradwire_ops.transforms.lower import MOST_LOWERED
 # In instructions. A longer step takes long to compile, and runs as fast in kernels of its own.
 LONGEST_STEP = 5000
 _FUNCTION_LENGTH = 20
+# With its reads, writes and masks. This takes up to a second to compile, and cannot be interrupted.
+_MOST_COMPILED = 8000
+_CARRIED_COST, _SCATTERED_COST = 4, 16
 _FEWEST_ROWS, _MOST_TRIES = 8, 3
 # So many elements of what a loop captures are loaded once, before it.
 _MOST_PRELOADED = 64
@@ -79,6 +83,7 @@ def _as_kernel(loop: Node, inputs: Sequence[Node], rows: RowAxes) -> Node:
         memory.check_rows_apart()
 
     code = builder.code.finished()
+    require(sum(map(_compile_cost, code)) <= _MOST_COMPILED)
     used = dict.fromkeys(one.subject.buffer for one in code if isinstance(one.subject, Place))
     read = [*tables, *(at for at, x in enumerate(given) if x in used and at not in tables)] or [0]
     made = [*results.values(), *(x for x in used if x not in given and x not in results.values())]
@@ -111,6 +116,12 @@ def _preloaded(builder: LoopBuilder, source: Node, memory: Memory, rows: RowAxes
         if prod(rows.one_row(source.shape)) <= _MOST_PRELOADED:
             memory.loaded = builder.in_registers(memory)
     return memory
+
+
+def _compile_cost(instruction: Instruction) -> int:
+    if isinstance(instruction.subject, Place) and instruction.subject.row_stride > 1:
+        return _SCATTERED_COST * (4 if instruction.dtype.itemsize < 4 else 1)
+    return _CARRIED_COST if instruction.op == "carried" else 1
 
 
 def _lengths(loop: Node, rows: RowAxes) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradwire_ops.plan.kernel import Instruction
 from gradwire_ops.plan.registers.kernel import EFFECTS
+from gradwire_ops.plan.registers.rows import require
 from gradwire_ops.plan.scalars import Code
 from gradwire_ops.tensor.dtypes import BOOL, FLOATS, HALVES, INT64, DType
 
@@ -17,6 +18,8 @@ _FOLDED = {
     **{name: getattr(np, name) for name in ("less", "less_equal", "equal", "not_equal")},
     **{name: getattr(np, f"bitwise_{name}") for name in ("and", "or", "xor", "not")},
 }
+# Before what is not needed is taken out.
+_MOST_WRITTEN = 12_000
 
 
 class LoopCode(Code):
@@ -29,6 +32,7 @@ class LoopCode(Code):
         return self.constant(value, dtype)[0]
 
     def emit(self, op: str, dtype: DType, *args: int, subject: object = None) -> int:
+        require(len(self.instructions) < _MOST_WRITTEN)
         if op in EFFECTS or op == "load":
             self.instructions.append(Instruction(op, dtype, args, subject))
             return len(self.instructions) - 1

@@ -104,6 +104,11 @@ class Emitter:
         """Calls a C function, and drops its result."""
         self.effect(f"call void {address.name}({', '.join(map(str, args))})")
 
+    def spare(self) -> Value:
+        """The address of eight bytes that mean nothing."""
+        self._entry["%spare = alloca i64"] = None
+        return Value("ptr", 0, "%spare")
+
     def by_reference(self, number: Value) -> Value:
         """The address of a copy in 32 bits, as Fortran takes its numbers and letters."""
         place = Value("ptr", 0, f"%{self._fresh('v')}")

@@ -62,6 +62,10 @@ def load(e: Emitter, pointer: Value, element: str, lanes: int, mask: Value | Non
         safe = e.select(mask, pointer, ARGS)
         return e.select(mask, load(e, safe, element, 0, None), constant(0, element))
     zeros = constant(0, element, lanes)
+    if mask is not None and _goes_lane_by_lane(pointer, element):
+        return e.select(
+            e.splat(mask), load(e, _or_spare(e, pointer, mask), element, lanes, None), zeros
+        )
     name = f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{zeros.suffix}.{pointer.suffix}"
     return e.call(name, zeros, pointer, _ANY_ALIGNMENT, _lane_mask(e, mask), zeros, pure=False)
 
@@ -70,6 +74,8 @@ def store(e: Emitter, pointer: Value, value: Value, mask: Value | None = None) -
     if mask is None and not pointer.lanes:
         e.effect(f"store {value}, {pointer}, align 1")
         return
+    if mask is not None and _goes_lane_by_lane(pointer, value.element):
+        pointer, mask = _or_spare(e, pointer, mask), None
     name = f"llvm.masked.{'scatter' if pointer.lanes else 'store'}.{value.suffix}.{pointer.suffix}"
     e.call(name, None, value, pointer, _ANY_ALIGNMENT, _lane_mask(e, mask))
 
@@ -84,6 +90,15 @@ def offsets_along(e: Emitter, inner: Stride, stride: Value, column: Value) -> Va
     """How far each lane of the vector at `column` is from the start of its row."""
     columns = e.binary("add", e.splat(column), lane_numbers(e))
     return columns if inner is Stride.ONE else e.binary("mul", columns, e.splat(stride))
+
+
+def _goes_lane_by_lane(pointer: Value, element: str) -> bool:
+    """No processor gathers so few bytes, and a mask would then be a branch for each lane."""
+    return bool(pointer.lanes) and _SIZES[element] < 4
+
+
+def _or_spare(e: Emitter, pointers: Value, mask: Value) -> Value:
+    return e.select(e.splat(mask), pointers, e.splat(e.spare()))
 
 
 def _lane_mask(e: Emitter, mask: Value | None) -> Value:
