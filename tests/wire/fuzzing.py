@@ -21,6 +21,9 @@ from gradwire.wire.decoding import with_data
 from gradwire.wire.inference import requests
 from gradwire_ops.errors import OverBudgetError, RefusalError
 from gradwire_ops.program.parse import parse_program
+from gradwire_ops.run.call import Call
+from gradwire_ops.run.signature import signature_of
+from gradwire_ops.run.trace import trace
 from gradwire_ops.tensor.sparse import coo
 from gradwire_ops.tensor.values import spec_of
 from tests.wire.helpers import OP, as_json, as_msgpack, form, joined, npy, npz, saved, sparse_npz
@@ -64,6 +67,14 @@ INFERENCE = {
 PROGRAM = b"""h = tanh(x @ w[..., 1:-1, None].T + 1e-3)  # A comment.
 g = grad(sum(where((h > 0) & ~m, h ** 2, -inf), axis=(0, 1)), x); n = x.shape[0]
 return g, h"""
+CONTROL = b"""def f(a, b=2):
+    rows = [a * j for j in range(3) if j]
+    for i, (p, q) in enumerate(zip(x, reversed(x))):
+        if p > 0 and not i // 2: continue
+        elif q < 0: break
+        a[i:i + 1] += p; rows.append(a)
+    return stack(rows) if b else a
+vmap(lambda v: f(v, b=0), in_axes=1)(x[:, None])"""
 QUERY = b'axis=0,1&keepdims=1&outputs=a,b&store=a:w&rtol=1e-3&expect={"a":[1]}&void=bfloat16'
 TOKENS = [
     *b'[ ] { } , : " \\ - 0 ( ) . e NaN null true 1e999 \\ud800 99999999999999999999'.split(),
@@ -132,6 +143,11 @@ def infer(text):
     requests.decode_request(body, str(len(text)), OP, reserve=reserve)
 
 
+def traced(text):
+    program = parse_program(text.decode(errors="surrogateescape"))
+    trace(signature_of(Call(program, "grad", {"x": X[0]})))
+
+
 def targets():
     """name: (the decoder, a function that makes an input for it)."""
 
@@ -189,8 +205,9 @@ def targets():
         ),
         "program": (
             lambda data: parse_program(data.decode(errors="surrogateescape")),
-            bytes_of(PROGRAM),
+            bytes_of(PROGRAM, CONTROL),
         ),
+        "traced program": (traced, bytes_of(CONTROL)),
     }
 
 

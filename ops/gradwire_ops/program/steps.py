@@ -76,6 +76,20 @@ class Repetition(NamedTuple):
     body: Block
     assigned: tuple[str, ...]
 
+    @property
+    def may_leave(self) -> bool:
+        """Whether `break` or `return` may end it early."""
+        return _has(self.body, (Action.BREAK, Action.RETURN))
+
+
+def _has(block: Block, actions: tuple[Action, ...]) -> bool:
+    return any(
+        step.action in actions
+        or (step.action is Action.IF and any(_has(side, actions) for side in step.subject))
+        or (step.action is Action.FOR and _has(step.subject.body, (Action.RETURN,)))
+        for step in block
+    )
+
 
 @dataclass(frozen=True, eq=False)
 class Definition:

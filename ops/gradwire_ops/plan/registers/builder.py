@@ -71,6 +71,7 @@ class LoopBuilder:
         with code.inner():
             code.emit("while", BOOL, *_numbers([self.in_registers(values[0])]))
             lasts = self._step(body, [counter, *values])
+            assert all(last is values[at] for at, last in enumerate(lasts) if is_table(body, at))
             code.emit("end", BOOL, *_numbers([self.in_registers(lasts[at]) for at in moving]))
         return values[: len(body.results)]
 
@@ -96,7 +97,7 @@ class LoopBuilder:
 
     def _compute(self, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
         if node.op.form is Form.LOOP:
-            return self.loop(node, operands)
+            return list(map(self._in_its_place, operands, self.loop(node, operands)))
         if node.op is COPY and node.inputs[0].op is UNSET:
             return [Memory.like(node)]
         if node.op is WRITE:
@@ -111,6 +112,13 @@ class LoopBuilder:
         if node.op.name in FACTORISATIONS:
             return self._factorised(node, given)
         return [self._tensors.compute(node, given)]
+
+    def _in_its_place(self, first: Value, last: Value) -> Value:
+        """An inner loop may carry in registers what the outer one keeps in memory."""
+        if isinstance(first, Memory) and not isinstance(last, Memory):
+            self.accesses.store(first, first.whole, last)
+            return first
+        return last
 
     def _in_memory(self, like: Node, value: Value) -> Memory:
         if isinstance(value, Memory):

@@ -70,13 +70,14 @@ class _Merger:
     def merge(self) -> None:
         cells = dict.fromkeys(cell for side in self._sides for cell in side.changes)
         plans, before = {}, list[Node]()
-        for cell in cells:
-            plans[cell] = (
-                self._for_list(cell) if isinstance(cell, Items) else self._for_variable(cell)
-            )
-            before += (self._replaced(cell, *pair) for pair in self._pairs[len(before) :])
+        with self._machine.graph.recording() as conversions:
+            for cell in cells:
+                plans[cell] = (
+                    self._for_list(cell) if isinstance(cell, Items) else self._for_variable(cell)
+                )
+                before += (self._replaced(cell, *pair) for pair in self._pairs[len(before) :])
         yes, no = (
-            Side([pair[at] for pair in self._pairs], side.made)
+            Side([pair[at] for pair in self._pairs], side.made | conversions)
             for at, side in enumerate(self._sides)
         )
         nodes = choose(self._condition, yes, no, before)
@@ -171,7 +172,7 @@ class _Merger:
             self._pairs.append((node.filled(0), node) if side else (node, node.filled(0)))
             return Hole(len(self._pairs) - 1, x)
 
-        return mapped(value, exported, self._journal)
+        return mapped(value, exported, self._journal, self._sides[side].start)
 
     def _replaced(self, cell: Cell, node: Node, _: Node) -> Node:
         old = settled(cell.value) if not isinstance(cell, Items) else None

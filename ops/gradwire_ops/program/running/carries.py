@@ -68,7 +68,8 @@ class Carried:
             if _kind(wider) != _kind(start) and was_number:
                 carry.init, is_settled = wider, False
             elif _kind(wider) != _kind(start) or not _takes_kind(last, start):
-                raise MismatchError(f"changes its dtype, from {start.dtype} to {last.dtype}")
+                dtype = as_tensor(graph, last).dtype
+                raise MismatchError(f"changes its dtype, from {start.dtype} to {dtype}")
 
         combined(self._journal, self.filled(x.start for x in self.carries), value, conform)
         if next(remaining, None) is not None:
@@ -84,7 +85,7 @@ class Carried:
         if type(value) is tuple:
             return tuple(map(self._holed, value))
         if isinstance(value, Items) and self.with_lists:
-            return Items(self._journal, [self._holed(item) for item in items_of(value)])
+            return Items(self._journal, map(self._holed, items_of(value))).standing_for(value)
         return value
 
 

@@ -16,7 +16,6 @@ from gradwire_ops.program.values.lists import (
     is_sequence,
     items_of,
     length_of,
-    rows_at,
     sliced,
 )
 from gradwire_ops.program.values.problems import NotConstantError
@@ -110,7 +109,7 @@ def _at_counter(machine: "Machine", owner: Any, index: Weak) -> Any:
     entries = owner.entries() if isinstance(owner, Items) else owner
     if len(entries) == 1 and isinstance(entries[0], Run) and len(entries[0].pattern) == 1:
         row = from_the_start(index.node, entries[0].steps, 0, machine.spans)
-        return rows_at(entries[0].pattern[0], lambda rows: read_row(rows, row))
+        return entries[0].rows_at(0, lambda rows: read_row(rows, row))
     firsts = [
         x for entry in entries for x in (_first_step(entry) if isinstance(entry, Run) else [entry])
     ]
@@ -142,5 +141,5 @@ def _list_with(items: Items, index: Any, value: Any) -> Items:
     check_index(index, length_of(items), f"a list of {length_of(items)} items")
     entries = list(items_of(items))
     entries[index] = value
-    items.replace(entries)
+    items.to_change().replace(entries)
     return items

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # What a loop carries may settle after its first steps, so tracing is tried after each of those.
 _MOST_PEELED = 2
+_FEW = 1000
 
 
 def run_loop(machine: "Machine", loop: Repetition, stream: Stream, place: str) -> None:
@@ -43,6 +44,8 @@ def run_loop(machine: "Machine", loop: Repetition, stream: Stream, place: str) -
         done += 1
         may_trace = done <= _MOST_PEELED
     try:
+        if stream.limit - done > _FEW and frame.broken.value is False and not loop.may_leave:
+            machine.journal.foresee(stream.limit - done)
         _unroll(machine, stream, one_step, range(done, stream.limit))
     except TooLargeError as error:
         if stream.limit - done <= 1 or stream.is_short:

@@ -170,7 +170,7 @@ class Machine:
             case Action.UPDATE:
                 self.store(step.subject[0], operands[0], step.subject[1])
             case Action.APPEND if isinstance(operands[0], Items):
-                operands[0].extend(operands[1:])
+                operands[0].to_change().extend(operands[1:])
             case Action.APPEND:
                 raise InvalidProgramError(f"only a list has append, not {describe(operands[0])}")
             case Action.DROP if operands[0] is not None:

@@ -75,7 +75,11 @@ def combined(journal: Journal, first: Any, second: Any, pair: Callable[[Any, Any
         raise MismatchError("has a length that depends on the path taken")
     pairs = zip(items_of(first), items_of(second), strict=True)
     items = [combined(journal, one, other, pair) for one, other in pairs]
-    return Items(journal, items) if isinstance(first, Items) else tuple(items)
+    return (
+        Items(journal, items).standing_for(first, second)
+        if isinstance(first, Items)
+        else tuple(items)
+    )
 
 
 def is_same(first: Any, second: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gradwire_ops.catalog.declaring.operands import Weak, as_node, unify
 from gradwire_ops.catalog.numerics.floats import floor
 from gradwire_ops.catalog.ops.arithmetic import floor_quotient
-from gradwire_ops.errors import InvalidProgramError, ShapeMismatchError, UnsupportedDtypeError
+from gradwire_ops.errors import InvalidProgramError, UnsupportedDtypeError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.arithmetic import truth as is_nonzero
 from gradwire_ops.primitives.casts import cast
@@ -45,21 +45,19 @@ def truth(machine: "Machine", value: Any) -> bool | Node:
         return bool(value)
     node = as_node(as_dense(machine.graph, value))
     if node.size != 1:
-        raise ShapeMismatchError(
+        raise InvalidProgramError(
             f"a condition must have one element, not the shape {list(node.shape)}: use any or all; "
             "or for each element use where, and use & and | for 'and', 'or' and chained comparisons"
         )
     if node.dtype != BOOL and not isinstance(value, Weak):
-        raise UnsupportedDtypeError(
-            f"a condition must be bool, not {node.dtype}: compare it with 0"
-        )
+        raise InvalidProgramError(f"a condition must be bool, not {node.dtype}: compare it with 0")
     return reshape(is_nonzero(node), ())
 
 
 def operate(machine: "Machine", name: str, operands: Sequence[Any]) -> Any:
     if name == "extend":
         if isinstance(operands[0], Items) and is_sequence(operands[1]):
-            operands[0].extend(_entries(operands[1]))
+            operands[0].to_change().extend(_entries(operands[1]))
             return operands[0]
         name = "add"
     if name in FOLDABLE and all(map(is_number, operands)):

@@ -47,6 +47,7 @@ class TracedLoop:
         self._limit, self._origin = stream.limit - done, machine.graph.origin
         cells = machine.frame.scope.cells
         self._names = {cells[name]: name for name in loop.assigned if name in cells}
+        self._first_born = machine.journal.cells
         self._variables: dict[Cell, Carried] = {}
         self._tails: dict[Items, Carried] = {}
         # Each column: before the loop, at the start of a step, and at its end.
@@ -61,7 +62,10 @@ class TracedLoop:
         for _ in range(_MOST_PASSES):
             machine.loop_steps = steps_before
             counter, trial, starts = self._trace(take_step)
-            if self._conform(trial, starts):
+            with self._graph.recording() as conversions:
+                is_settled = self._conform(trial, starts)
+            if is_settled:
+                trial.made |= conversions
                 self._finish(counter, trial)
                 return
         raise UnstableError("its numbers take their dtypes and shapes only after many steps")
@@ -105,12 +109,15 @@ class TracedLoop:
         """Whether the step was traced as it must be. If not, it will be the next time."""
         is_settled = True
         for cell, start in starts.items():
-            if not start.is_read:  # Every step assigns it first.
+            if not start.is_read:  # Every step assigns it first, or none does.
                 del self._variables[cell]
+                if trial.changes[cell] is start:
+                    del trial.changes[cell]
                 continue
             carried, last = self._variables[cell], settled(trial.changes[cell])
-            if not carried.with_lists and _lists_in(last) != _lists_in(start.value):
-                if not set(_lists_in(carried.value)).isdisjoint(trial.changes):
+            lists = self._lists_in(last)
+            if not carried.with_lists and lists != self._lists_in(start.value):
+                if not {*self._lists_in(carried.value), *lists}.isdisjoint(trial.changes):
                     raise UnstableError(f"{quoted(self._names[cell])} is changed and also replaced")
                 self._variables[cell], is_settled = (
                     Carried(self._journal, carried.value, True),
@@ -204,7 +211,7 @@ class TracedLoop:
             return merging.combined(self._journal, before, last, self._maybe_replaced)
         try:
             if is_sure or cell is frame.result:
-                return mapped(last, self._exported, self._journal)
+                return mapped(last, self._exported, self._journal, self._first_born)
             if before is not UNASSIGNED and not isinstance(before, Unusable):
                 return merging.combined(self._journal, before, last, self._maybe_replaced)
         except MismatchError as mismatch:
@@ -255,16 +262,17 @@ class TracedLoop:
             return Hole(len(self._rows) - 1, value.like if isinstance(value, Column) else value)
 
         def flat(value: Any) -> Any:
+            self._journal.spend(1)
             if type(value) is tuple:
                 return tuple(map(flat, value))
             if isinstance(value, Items):
-                return Items(self._journal, list(map(flat, value.expanded())))
+                return Items(self._journal, map(flat, value.expanded())).standing_for(value)
             return in_rows(value)
 
         appended = content.entries[old : content.used]
         if len(appended) == 1 and isinstance(appended[0], Run):
-            return Run(appended[0].steps, flat(tuple(appended[0].pattern)))
-        return Run(0, flat(tuple(expanded(appended))))
+            return appended[0]._replace(pattern=flat(appended[0].pattern))
+        return Run(0, flat(tuple(expanded(appended))), self._journal)
 
     def _run_of(self, plan: Run, results: list[Node]) -> Run:
         """`plan.steps` are those of an inner loop, if all that was appended came from one."""
@@ -276,11 +284,18 @@ class TracedLoop:
             merged = (self._limit * plan.steps, *rows.shape[2:])
             return Column(reshape(rows, merged) if plan.steps else rows, hole.like)
 
-        return Run(self._limit * max(plan.steps, 1), mapped(tuple(plan.pattern), column))
+        pattern = mapped(plan.pattern, column, self._journal)
+        return Run(self._limit * max(plan.steps, 1), pattern, self._journal)
 
     def _carries(self) -> Iterator[Carry]:
         for carried in (*self._variables.values(), *self._tails.values()):
             yield from carried.carries
+
+    def _lists_in(self, value: Any) -> list[Items]:
+        self._journal.spend(1)
+        if type(value) is tuple:
+            return [items for part in value for items in self._lists_in(part)]
+        return [value] if isinstance(value, Items) else []
 
 
 def _ends(carried: Carried, last: Any, subject: str) -> bool:
@@ -296,9 +311,3 @@ def _peek(items: Items) -> list[Any]:
     """Its items, without that counting as a read."""
     items.journal.spend(items.value.length)
     return expanded(items.value.entries[: items.value.used])
-
-
-def _lists_in(value: Any) -> list[Items]:
-    if type(value) is tuple:
-        return [items for part in value for items in _lists_in(part)]
-    return [value] if isinstance(value, Items) else []

@@ -35,7 +35,11 @@ class Journal:
     def spend(self, effort: int) -> None:
         checkpoint()
         self.effort += effort
-        if self.effort > MOST_EFFORT:
+        self.foresee(0)
+
+    def foresee(self, effort: int) -> None:
+        """Refuses at once what is sure to be refused."""
+        if self.effort + effort > MOST_EFFORT:
             raise TooLargeError(
                 f"tracing takes more than {MOST_EFFORT:,} steps: calls, lists or an unrolled "
                 "loop grow too far"

@@ -13,6 +13,10 @@ from gradwire_ops.primitives.views import reshape, select_ranges, slice_axis
 from gradwire_ops.program.values.cells import Cell, Journal
 from gradwire_ops.program.values.problems import Unusable
 
+_SHARED = Unusable(
+    "may be the same as a list that has since changed: give each name a copy, as with list(a)"
+)
+
 
 class Column(NamedTuple):
     """Within a `Run`, a value `like` this one for each step.
@@ -29,10 +33,19 @@ class Run(NamedTuple):
 
     steps: int
     pattern: tuple[Any, ...]
+    journal: Journal
 
     def item(self, position: int) -> Any:
         step, at = divmod(position, len(self.pattern))
-        return rows_at(self.pattern[at], lambda rows: _row(rows, step))
+        return self.rows_at(at, lambda rows: _row(rows, step))
+
+    def rows_at(self, at: int, take: Callable[[Node], Node]) -> Any:
+        """An item of the pattern, at the row that `take` takes."""
+
+        def taken(x: Any) -> Any:
+            return like(x.like, take(x.rows)) if isinstance(x, Column) else x
+
+        return mapped(self.pattern[at], taken, self.journal)
 
 
 class Content(NamedTuple):
@@ -45,13 +58,34 @@ class Content(NamedTuple):
 
 
 class Items(Cell):
-    """Its value is a `Content`, or is `Unusable`."""
+    """Its value is a `Content`, or is `Unusable`.
 
-    __slots__ = ()
+    Loops and branches copy lists that Python would share. Such lists are `kin`.
+    """
+
+    __slots__ = ("kin",)
 
     def __init__(self, journal: Journal, entries: Iterable[Any] = ()) -> None:
         super().__init__(journal, Content([], 0, 0))
+        self.kin: set[Items] | None = None
         self.extend(entries)
+
+    def standing_for(self, *sources: Any) -> "Items":
+        for source in sources:
+            if isinstance(source, Items) and (self.kin is None or source not in self.kin):
+                few, many = sorted((self.kin or {self}, source.kin or {source}), key=len)
+                many |= few
+                for one in (*few, self, source):
+                    one.kin = many
+        return self
+
+    def to_change(self) -> "Items":
+        """Itself, for the program to change. Whether its kin change too is not known."""
+        self.journal.spend(len(self.kin or ()))
+        for other in self.kin or ():
+            if other is not self:
+                other.set(_SHARED)
+        return self
 
     def content(self, depth: float = math.inf) -> Content:
         """`depth` is how far from the end the caller will look."""
@@ -120,7 +154,9 @@ def sliced(items: Items, index: slice) -> Items:
         if not isinstance(entry, Run):
             parts.append([entry] * len(own))
         elif len(entry.pattern) == 1 and own:
-            parts.append([Run(len(own), mapped(tuple(entry.pattern), partial(_at_rows, own)))])
+            parts.append(
+                [mapped(entry, partial(_at_rows, own), items.journal)._replace(steps=len(own))]
+            )
         else:
             items.journal.spend(len(own))
             parts.append(list(map(entry.item, own)))
@@ -148,27 +184,24 @@ def items_of(sequence: Any) -> Sequence[Any]:
     return sequence.expanded() if isinstance(sequence, Items) else tuple(sequence)
 
 
-def mapped(value: Any, function: Callable[[Any], Any], journal: Journal | None = None) -> Any:
-    """With `function` applied to all that is not a list or a tuple. What is unchanged is shared."""
+def mapped(value: Any, function: Callable[[Any], Any], journal: Journal, since: int = 0) -> Any:
+    """With `function` applied to all that is not a list or a tuple. What is unchanged is shared.
+
+    Only lists born `since` are entered.
+    """
     if isinstance(value, Run):
-        pattern = mapped(value.pattern, function, journal)
+        pattern = mapped(value.pattern, function, journal, since)
         return value if pattern is value.pattern else value._replace(pattern=pattern)
     if not is_sequence(value):
         return function(value)
-    if isinstance(value, Items) and isinstance(value.value, Unusable):
+    if isinstance(value, Items) and (isinstance(value.value, Unusable) or value.born < since):
         return value
     before = value.value.entries[: value.value.used] if isinstance(value, Items) else value
-    if journal is not None:
-        journal.spend(len(before))
-    after = [mapped(entry, function, journal) for entry in before]
+    journal.spend(len(before))
+    after = [mapped(entry, function, journal, since) for entry in before]
     if all(new is old for new, old in zip(after, before, strict=True)):
         return value
-    return Items(value.journal, after) if isinstance(value, Items) else tuple(after)
-
-
-def rows_at(pattern: Any, take: Callable[[Node], Node]) -> Any:
-    """An item of a run, at the row that `take` takes."""
-    return mapped(pattern, lambda x: like(x.like, take(x.rows)) if isinstance(x, Column) else x)
+    return Items(journal, after).standing_for(value) if isinstance(value, Items) else tuple(after)
 
 
 def like(value: Value, node: Node) -> Value:

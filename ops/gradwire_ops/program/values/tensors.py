@@ -98,6 +98,7 @@ def _rows_of(graph: Graph, run: Run) -> Dense:
     def by_step(pattern: Any) -> Dense:
         if isinstance(pattern, Column):
             return as_dense(graph, like(pattern.like, pattern.rows))
+        run.journal.spend(1)
         parts = items_of(pattern) if is_sequence(pattern) else ()
         if not parts:
             return _repeated(as_dense(graph, pattern), run.steps)
