@@ -14,7 +14,7 @@ from benchmarks.report import draw_chart, header, table_line
 from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from tests.server.process import Server
 
-SECTIONS = ("compute", "models", "sparse", "wire")
+SECTIONS = ("compute", "models", "loops", "sparse", "wire")
 
 _ROOMY = ("--max-memory", "4GiB", "--max-store", "5GiB")
 _TENFOLD_NEEDS = 18 * 2**30
@@ -49,10 +49,10 @@ def _rows(section: str, scale: float, options: argparse.Namespace) -> Iterator[R
 
         yield from rows(peers=not options.quick, baseline=options.baseline)
         return
-    from benchmarks import compute, models, sparse
+    from benchmarks import compute, loops, models, sparse
 
-    if section == "models":
-        yield from models.rows()
+    if section in ("models", "loops"):
+        yield from (models if section == "models" else loops).rows()
         return
     with Server(*_ROOMY) as server, gradwire.Client(server.url) as gw:
         if section == "sparse":
@@ -64,7 +64,7 @@ def _rows(section: str, scale: float, options: argparse.Namespace) -> Iterator[R
 
 
 def _print_section(section: str, options: argparse.Namespace) -> list[Row]:
-    """The rows of the models and the wire already come at several sizes."""
+    """The rows of the other sections already come at several sizes."""
     scale = None
     if section in ("compute", "sparse") and not options.quick:
         scale = 10 if psutil.virtual_memory().available > _TENFOLD_NEEDS else 0.1

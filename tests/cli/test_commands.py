@@ -224,3 +224,21 @@ def test_explain_names_what_is_wrong(gradwire, line, status, cause):
     ran = gradwire(line)
     assert (ran.status, ran.out) == (status, "")
     assert cause in ran.err
+
+
+LOOP = "for _ in range(steps):\n  x = astype(x, kind) * 2\n+x"
+
+
+def test_set_gives_a_program_its_constants(gradwire, where):
+    ran = gradwire("eval --set steps=3 --set kind=int8 --json", LOOP, "x=x.npy", *where)
+    assert data(ran) == {"out": [8, 40, 24]}
+    assert "write NAME=VALUE" in gradwire("eval --set steps", LOOP, "x=x.npy", *where).err
+
+
+@pytest.mark.parametrize(
+    ("engine", "words"),
+    [("fused", "loop kernel of up to 1,000 steps"), ("reference", "loop of up to 1,000 steps:")],
+)
+def test_explain_shows_a_loop(gradwire, engine, words):
+    line = f"explain --set steps=1000 --set kind=float32 --engine {engine}"
+    assert words in gradwire(line, LOOP, "x=x.npy").out

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import pickle
+import signal
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -290,3 +291,25 @@ def test_a_broadcast_array_too_large_to_send_is_refused(gw):
     with pytest.raises(gradwire.Error, match="too large for a dense tensor") as caught:
         gw.op("negative").forward(x=np.broadcast_to(np.int8(0), (2**62,)))
     assert caught.value.code == "invalid_tensor"
+
+
+def test_a_program_takes_constants_as_keywords_or_attrs(gw):
+    source = "for _ in range(steps):\n  x = x * name\n+x"
+    for function in (
+        gw.program(source, steps=3, attrs={"name": 2}),
+        gw.program(source, attrs={"steps": np.int64(3), "name": 2}),
+    ):
+        assert function.grad(x=[1.0])["grad_x"].tolist() == [8]
+    with pytest.raises(TypeError, match="'steps' is both"):
+        gw.program(source, steps=3, attrs={"steps": 4})
+
+
+def test_ctrl_c_ends_a_long_loop_in_process(local):
+    endless = local.program("for i in range(10**10):\n  x = sin(x) + 1\n+x")
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.alarm(1)
+        with pytest.raises(KeyboardInterrupt):
+            endless.forward(x=0.5)
+    finally:
+        signal.signal(signal.SIGALRM, previous)

@@ -8,6 +8,7 @@ from tests.cuda.emulator.machine import kernels_of
 from tests.cuda.suites.conformance import Conformance, gpu_call
 from tests.cuda.suites.kernels import Kernels
 from tests.cuda.suites.library import Library
+from tests.cuda.suites.loops import Loops
 from tests.cuda.suites.residence import Residence
 from tests.ops.running import ENGINES
 
@@ -29,6 +30,10 @@ class TestKernels(Kernels):
 
 
 class TestLibrary(Library):
+    pass
+
+
+class TestLoops(Loops):
     pass
 
 

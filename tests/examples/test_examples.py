@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.optimize
 import scipy.special
 
@@ -80,14 +81,58 @@ def test_lennard_jones_cluster_relaxes_to_its_known_minimum(capsys):
     assert relaxed == pytest.approx(lowest, abs=2e-6)
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
-def test_javascript_gets_the_gradient():
-    done = subprocess.run(
-        ["node", EXAMPLES / "fetch.mjs"], env=os.environ, capture_output=True, timeout=120
-    )
+@pytest.mark.slow
+def test_predator_prey_fit_is_the_one_that_scipy_finds(tmp_path):
+    example = load("predator_prey.py")
+    found = example.main(tmp_path / "plot.png")
+    observed = example.make_data()
+
+    def residuals(logs):
+        (a, b, c, d), start = np.exp(logs[:4]), np.exp(logs[4:])
+        path = scipy.integrate.odeint(
+            lambda u, _: [u[0] * (a - b * u[1]), u[1] * (d * u[0] - c)],
+            start,
+            [0, *example.TIMES],
+            rtol=1e-11,
+            atol=1e-11,
+        )
+        return np.log(path[1:] / observed).ravel()
+
+    best = scipy.optimize.least_squares(residuals, np.log(example.TRUTH), "3-point", diff_step=1e-4)
+    np.testing.assert_allclose(found, np.exp(best.x), 1e-5)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+needs_node = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+
+
+def node(name, *arguments):
+    command = ["node", EXAMPLES / name, *arguments]
+    done = subprocess.run(command, env=os.environ, capture_output=True, timeout=120)
     assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@needs_node
+def test_hamiltonian_draws_match_the_posterior_by_quadrature():
+    printed = node("hamiltonian.mjs", "1000")
+    dose, deaths = np.array([-0.86, -0.3, -0.05, 0.73]), np.array([0, 1, 3, 5])
+    grid = np.stack(np.meshgrid(np.linspace(-8, 12, 300), np.linspace(-20, 60, 300))).reshape(2, -1)
+    logits = grid.T @ [np.ones(4), dose]
+    logs = (deaths * logits - 5 * np.logaddexp(0, logits)).sum(1) - (grid**2).sum(0) / 200
+    weights = scipy.special.softmax(logs)
+    mean = grid @ weights
+    deviation = np.sqrt(grid**2 @ weights - mean**2)
+    # Four standard errors, if a quarter of the draws are in effect independent.
+    np.testing.assert_array_less(abs(printed["mean"] - mean), 4 * deviation / 250**0.5)
+    np.testing.assert_allclose(printed["deviation"], deviation, 0.2)
+    assert 0.8 < printed["accepted"] < 1
+
+
+@needs_node
+def test_javascript_gets_the_gradient():
     x = np.array([-1.5, 1, 2])
-    assert json.loads(done.stdout) == {
+    assert node("fetch.mjs") == {
         "f": scipy.optimize.rosen(x),
         "gradient": scipy.optimize.rosen_der(x).tolist(),
     }

@@ -15,6 +15,7 @@ from tests.cuda.calls import (
 from tests.cuda.suites.conformance import Conformance
 from tests.cuda.suites.kernels import Kernels, corner_values
 from tests.cuda.suites.library import Library
+from tests.cuda.suites.loops import Loops
 from tests.cuda.suites.residence import Residence
 from tests.cuda.suites.service import Service
 from tests.ops.running import op_name
@@ -33,6 +34,10 @@ class TestKernels(Kernels):
 
 
 class TestLibrary(Library):
+    pass
+
+
+class TestLoops(Loops):
     pass
 
 

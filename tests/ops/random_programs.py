@@ -42,6 +42,12 @@ STATEMENTS = [
     "{a} * solve(tanh({b}[:, :2, :2]) + 3 * eye(2), y[:, :2])[:, :1]",
     "{a} + solve(cholesky(tanh({b}[0, :2, :2] + {b}[0, :2, :2].T) + 3 * eye(2)), y[1, :2])[1]",
     "{a} + transpose(broadcast_to(arange(m) / m, [k, n, m]), [1, 2, 0])",
+    "vmap(lambda r, c: tanh(r * c[0]) + mean(r), {axis}, {axis})({a}, {b})",
+    "{a} * {b} if mean({b}) > 0 else sin({a}[..., :2] @ y[0, :2, :1] + y)",
+    "{b}\nfor j in range(5):\n    {own} = tanh({own} * {a} + mean({own}, {axis}, True))",
+    "{a}\nfor j in range(1, n):\n    {own}[j] += sin({own}[j - 1]) * {b}[j] / 2",
+    "{a}\n{own}[:, i[:3], 1:] = tanh({b}[:, :1, :-1])",
+    "stack([sin({a}[:, j] * {b}[:, -j]) for j in range(m)], axis=1)",
     "real(({a} + {b} * 1j) / (mean({b} * 1j, axis={axis}, keepdims=True) + 3))",
 ]
 # On both sides of vectors of 4, 8 and 16 lanes, of a chunk's rounding and its shortest run, and of
@@ -81,7 +87,12 @@ def random_program(seed):
     rng = random.Random(seed)
     names, lines = ["x", "y"], ["n, m, k = x.shape"]
     for step in range(_LENGTH):
-        choice = {"a": names[-1], "b": rng.choice(names), "axis": rng.randrange(3)}
+        choice = {
+            "a": names[-1],
+            "b": rng.choice(names),
+            "axis": rng.randrange(3),
+            "own": f"t{step}",
+        }
         lines.append(f"t{step} = {rng.choice(STATEMENTS).format(**choice)}")
         names.append(f"t{step}")
     return "\n".join([*lines, f"{names[-1]} * take(y, i)[0] + x"])

@@ -43,21 +43,57 @@ _SUMS = {
 }
 
 
+# Each makes `v` the arctangent of `hazard` times `w` where `a` is positive, and else `other`.
+_BRANCHES = [
+    "{v} = vmap(lambda a, w, o: atan({hazard} * w) if a > 0 else o)({a}, {w}, {other})",
+    """
+def f(a, w, o):
+    if not a > 0:
+        return o
+    return atan(sum({hazard} * ones(2) @ full((2, 1), w / 2)))
+{v} = vmap(f)({a}, {w}, {other})""",
+    """
+{v} = {other}
+for i, a in enumerate({a}):
+    if a <= 0:
+        continue
+    {v}[i] = atan({hazard} * {w}[i])""",
+    """
+a = {a}
+{v} = atan({hazard} * {w})
+for i in range(4):
+    if a[i] <= 0:
+        {v}[i] = {other}[i]""",
+    """
+def f(a, w, o):
+    for _ in range(3):
+        if a <= 0:
+            break
+        o = atan({hazard} * w)
+    return o
+{v} = vmap(f)({a}, {w}, {other})""",
+    "{v} = where({a} > 0, stack([atan({hazard} * w) for a, w in zip({a}, {w})]), {other})",
+]
+
+
 class Vector(NamedTuple):
     name: str
     at: Callable  # (x, i) -> element i
 
 
 class GuardedProgram:
-    """`source` assigns the vector `y`, which depends on the input `x`."""
+    """`source` assigns the vector `y`, which depends on the input `x`.
 
-    def __init__(self, seed, statements=7):
+    With `control`, some guards are branches, writes and exits, in calls, loops and batches.
+    """
+
+    def __init__(self, seed, statements=7, control=False):
         self._random, self._lines = random.Random(seed), []
         self._vectors = [Vector("x", lambda x, i: x[i])]
         makers = [self._outer_guard, self._inner_guard, self._smooth, self._product, self._mixed]
         for _ in range(statements):
-            self._random.choices(makers, [3, 2, 1, 2, 2])[0]()
-        self._outer_guard()
+            self._random.choices([*makers, self._branch], [3, 2, 1, 2, 2, 3 * control])[0]()
+        (self._branch if control else self._outer_guard)()
         self._y = self._product()
         self.source = "\n".join([*self._lines, f"y = {self._y.name}\n"])
 
@@ -74,8 +110,11 @@ class GuardedProgram:
         return float(total / (2 * _STEP) ** len(directions))
 
     def _assign(self, text, at):
+        return self._add(f"v{len(self._lines)} = {text}", at)
+
+    def _add(self, statements, at):
         vector = Vector(f"v{len(self._lines)}", cache(at))
-        self._lines.append(f"{vector.name} = {text}")
+        self._lines.append(statements)
         self._vectors.append(vector)
         return vector
 
@@ -109,6 +148,18 @@ class GuardedProgram:
             f"sqrt({move.format(floored)})",
             lambda x, i: mp.sqrt(a.at(x, sources[i])) if self._positive(a, sources[i]) else 0,
         )
+
+    def _branch(self):
+        a, w, other = self._any(), self._any(), self._vectors[-1]
+        hazard, function = self._pick(_HAZARDS)
+        names = {"v": f"v{len(self._lines)}", "a": a.name, "w": w.name, "other": other.name}
+
+        def at(x, i):
+            if not self._positive(a, i):
+                return other.at(x, i)
+            return mp.atan(function(a.at(x, i)) * w.at(x, i))
+
+        self._add(self._random.choice(_BRANCHES).format(hazard=hazard.format("a"), **names), at)
 
     def _outer_guard(self):
         """The hazard is computed everywhere, scaled, moved or summed, and only then guarded."""

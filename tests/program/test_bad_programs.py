@@ -113,7 +113,7 @@ INVALID_CONTROL = [
 _DOUBLED = "t = (x, x)\n" + "t = (t, t)\n" * 50
 ENDLESS = [
     ("for i in range(10**5):\n  x = roll(x, i)\nx", "1, 1", "must be unrolled"),
-    ("a = [x]\n" + _LOOP + "for j in range(20):\n    a.append(a)\nx", "[23], [13]", _GROWING),
+    ("a = [x]\n" + _LOOP + "for j in range(20):\n    a.append(a)\nx", "4, 5", "nested too deeply"),
     (_DOUBLED + "a = []\n" + _LOOP + "a.append(t)\nx", "53, 1", _GROWING),
     (_DOUBLED + "a = 0\n" + _LOOP + "a = (a, t)\nx", "53, 1", _GROWING),
     (

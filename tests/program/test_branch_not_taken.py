@@ -23,8 +23,8 @@ ROUTES = [
 ]
 
 
-def check(seed, engine):
-    program = GuardedProgram(seed)
+def check(seed, engine, **options):
+    program = GuardedProgram(seed, **options)
 
     def assert_close(got, want, route):
         tolerance = 1e-9 * (1 + np.abs(want).max())
@@ -54,6 +54,18 @@ def test_many_random_programs(engine, seed):
     check(seed, engine)
 
 
+@pytest.mark.parametrize(
+    ("engine", "seed"),
+    [
+        ("reference", 0),
+        *(pytest.param("reference", seed, marks=pytest.mark.slow) for seed in range(1, 30)),
+        *(pytest.param("fused", seed, marks=pytest.mark.slow) for seed in range(2)),
+    ],
+)
+def test_random_programs_with_control_flow(engine, seed):
+    check(seed, engine, statements=3, control=True)
+
+
 @on_both_engines
 @pytest.mark.parametrize(
     ("source", "want"),
@@ -67,6 +79,13 @@ def test_many_random_programs(engine, seed):
         ("max(log(abs(x)))", [0, 0, 0.25]),
         ("where(x > 0, vector_norm(sqrt(x)[:, None], axis=1), 0)", [0, 0, 0.25]),
         ("where(x > 0, var(stack([sqrt(x), -sqrt(x)]), axis=0), 0)", [0, 0, 1]),
+        ("vmap(lambda a: sqrt(a) if a > 0 else 0)(x)", [0, 0, 0.25]),
+        ("stack([sqrt(a) for a in x])[2]", [0, 0, 0.25]),
+        ("sqrt(x) @ sqrt(x) if x[0] > 0 else x[2]", [0, 0, 1]),
+        ("vmap(lambda a: (sqrt(a) * eye(2) @ ones(2))[0] if a > 0 else 0)(x)", [0, 0, 0.25]),
+        ("vmap(lambda a: cholesky(a * eye(1))[0, 0] if a > 0 else 0)(x)", [0, 0, 0.25]),
+        ("vmap(lambda a: solve(a * eye(1), ones(1))[0] if a != 0 else 0)(x)", [-1, 0, -1 / 16]),
+        ("vmap(lambda i: x[i] if i < 3 else 0)(arange(1, 9))", [0, 1, 1]),
         ("sqrt(x) ** 2", [np.nan, np.nan, 1]),
     ],
 )

@@ -58,6 +58,8 @@ LOOPS = [
     "s = x\nfor i in range(12):\n  if x.ndim > 1:\n    s = s * 2\ns * x",
     "s = x\nif x[0] > 0:\n  for i in range(12):\n    break\n    s = s * 2\ns * x",
     "s = 0\nfor j in k:\n  s = s * x[j] + x[j]\ns",
+    "s = 0\nfor j in k:\n  s = sin(s) + take(m, j, axis=0) * take(m, [j, 1, j])\ns",
+    "s = 0\nfor j in k:\n  s = sin(s) + take(m, j % 3, -1)\ns",
     "for i in range(12):\n  last = sin(x[i]) * x[-i]\nlast",
     "s = 0\nfor i in range(12):\n  s += x[i] * 2 ** -i + (-1) ** i\ns",
     "h = m[0]\nfor i in range(12):\n  h = tanh(w @ h + m[i])\nh",
@@ -88,10 +90,12 @@ LISTS = [
     a = [x]
     for i in range(12):
         for j in range(12):
-            a.append(sin(x * i + j))
+            a.append(sin(x * i / 12 + j))
         x = a[-1] * a[-2]
     x * 1
     """,
+    "a = [x]\nif x[0] > -2:\n  a.append(x * x)\nelse:\n  a = [x, x]\nstack(a)",
+    "a, b = [x], []\nfor i in range(12):\n  a[0] = sin(a[0])\n  b.append(a)\nstack(b[3])",
     "reshape(x * x, (2,) + m.shape[1:] + (2,))",
     "concat([r * r for r in m] + [x])",
 ]

@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as hnp
 
 from gradwire_ops.tensor.dense import BareList
 from tests.ops.running import assert_equal, forward, on_both_engines, run
+from tests.ops.sparse_tensors import whole_numbers
 
 _BOUNDS = st.none() | st.integers(-6, 6)
 _SLICES = st.builds(slice, _BOUNDS, _BOUNDS, st.sampled_from([None, 1, 2, 3, 7, -1, -2, -5]))
@@ -73,6 +74,47 @@ def test_subscripts_match_numpy(case):
 @given(case=subscripts())
 def test_many_subscripts_match_numpy(case, engine):
     check_against_numpy(case, engine)
+
+
+def check_assignment(case, symbol, repeats, engine):
+    """Each element of the result is a sum of elements of `x` and `v`, which gives the gradients."""
+    (shape, index), size = case, np.prod(case[0], dtype=int)
+    target, tensors = spelled(index)
+    part = np.zeros(shape)[index].shape
+
+    def in_numpy(x, v):
+        x = x.copy()
+        for _ in range(repeats):
+            x[index] = v + (x[index] if symbol == "+=" else 0)
+        return x
+
+    x, v, seed = whole_numbers(shape, 0), whole_numbers(part, 1), whole_numbers(shape, 2)
+    source = f"for _ in range({repeats}):\n  {target} {symbol} v\n+x"
+    inputs = {"x": x, "v": v, "grad_out": seed, **tensors}
+    got = run(source, "grad", inputs, outputs=["out", "grad_x", "grad_v"], engine=engine)
+    assert_equal(got["out"], in_numpy(x, v))
+    units = np.eye(size + v.size)
+    slopes = [
+        np.sum(seed * in_numpy(u[:size].reshape(shape), u[size:].reshape(part))) for u in units
+    ]
+    assert_equal(np.append(got["grad_x"], got["grad_v"]), np.array(slopes))
+
+
+_ASSIGNMENTS = subscripts(), st.sampled_from(["=", "+="]), st.sampled_from([1, 3])
+
+
+@settings(max_examples=100)
+@given(*_ASSIGNMENTS)
+def test_assignments_match_numpy(case, symbol, repeats):
+    check_assignment(case, symbol, repeats, "reference")
+
+
+@pytest.mark.slow
+@on_both_engines
+@settings(max_examples=400)
+@given(*_ASSIGNMENTS)
+def test_many_assignments_match_numpy(engine, case, symbol, repeats):
+    check_assignment(case, symbol, repeats, engine)
 
 
 X = np.arange(24.0).reshape(2, 3, 4)

@@ -145,7 +145,7 @@ class _Merger:
                 return Unusable("is assigned on only some paths", self._condition)
         count = len(self._pairs)
         try:
-            return combined(self._journal, first, second, self._pair)
+            return combined(self._journal, first, second, self._pair, self._sides)
         except MismatchError as mismatch:
             problem = Unusable(str(mismatch), self._condition)
         except NotConstantError as error:  # It holds a list that cannot be used.

@@ -5,14 +5,17 @@ from inspect import signature
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
-from gradwire_ops.catalog.declaring.operands import Weak, carrier_of
+from gradwire_ops.catalog.declaring.operands import Weak, as_node, carrier_of
 from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.errors import InvalidProgramError, RefusalError, quoted
 from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.views import reshape
 from gradwire_ops.program.running import iteration
 from gradwire_ops.program.running.derivatives import differentiate
+from gradwire_ops.program.running.items import item_at
 from gradwire_ops.program.steps import Callee
 from gradwire_ops.program.text.expressions import DERIVATIVES
+from gradwire_ops.program.values.arguments import by_name
 from gradwire_ops.program.values.folding import is_number
 from gradwire_ops.program.values.functions import Mapped, is_function
 from gradwire_ops.program.values.lists import Items
@@ -43,7 +46,19 @@ def call_builtin(machine: "Machine", name: str, callee: Callee, arguments: Seque
         return function(*bound.args, **bound.kwargs)
     if name in _ELEMENTWISE_TWINS and len(arguments) > 1 and not keywords:
         return _extreme(machine, name, arguments)
-    return machine.apply(name, arguments, keywords)
+    result = machine.apply(name, arguments, keywords)
+    return (
+        _taken(machine, arguments, keywords) if name == "take" and machine.repeats > 1 else result
+    )
+
+
+def _taken(machine: "Machine", arguments: Sequence[Any], keywords: Sequence[str]) -> Any:
+    """In a step, `take` is a subscript, whose gradient costs the part and not the tensor."""
+    given = by_name("take", ["x", "indices", "axis"], arguments, keywords)
+    x, axis = as_node(as_dense(machine.graph, given["x"])), given.get("axis")
+    x = reshape(x, (x.size,)) if axis is None or not x.ndim else x
+    before = [slice(None)] * (int(axis or 0) % x.ndim)
+    return item_at(machine, x, (*before, as_dense(machine.graph, given["indices"])))
 
 
 def _extreme(machine: "Machine", name: str, arguments: Sequence[Any]) -> Any:

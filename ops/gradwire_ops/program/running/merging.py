@@ -1,6 +1,7 @@
 """Brings two values to one form, so that a branch can choose or a loop can carry either."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 from gradwire_ops.catalog.declaring.operands import Value, Weak, carrier_of, coerce, common_dtype
@@ -8,7 +9,7 @@ from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.primitives.casts import cast
 from gradwire_ops.primitives.sparse import SparseNode
 from gradwire_ops.primitives.views import broadcast
-from gradwire_ops.program.values.cells import Journal
+from gradwire_ops.program.values.cells import Journal, Trial
 from gradwire_ops.program.values.lists import (
     Column,
     Items,
@@ -62,8 +63,17 @@ def alike(graph: Graph, first: Any, second: Any) -> tuple[Value, Value]:
     return (Weak(a), Weak(b)) if isinstance(x, Weak) and isinstance(y, Weak) else (a, b)
 
 
-def combined(journal: Journal, first: Any, second: Any, pair: Callable[[Any, Any], Any]) -> Any:
-    """Their common structure, with what `pair` gives for each two tensors or numbers."""
+def combined(
+    journal: Journal,
+    first: Any,
+    second: Any,
+    pair: Callable[[Any, Any], Any],
+    sides: Sequence[Trial] = (),
+) -> Any:
+    """Their common structure, with what `pair` gives for each two tensors or numbers.
+
+    With `sides`, each of the two is read as its side of a branch left it.
+    """
     journal.spend(1)
     if is_numeric(first) and is_numeric(second):
         return pair(first, second)
@@ -71,15 +81,25 @@ def combined(journal: Journal, first: Any, second: Any, pair: Callable[[Any, Any
         return first
     if not (is_sequence(first) and is_sequence(second)):
         raise MismatchError(f"is {describe(first)} or {describe(second)}, by the path taken")
-    if length_of(first) != length_of(second):
+    x, y = map(_as_left_by, sides, (first, second)) if sides else (first, second)
+    if length_of(x) != length_of(y):
         raise MismatchError("has a length that depends on the path taken")
-    pairs = zip(items_of(first), items_of(second), strict=True)
-    items = [combined(journal, one, other, pair) for one, other in pairs]
+    pairs = zip(items_of(x), items_of(y), strict=True)
+    items = [combined(journal, one, other, pair, sides) for one, other in pairs]
     return (
         Items(journal, items).standing_for(first, second)
         if isinstance(first, Items)
         else tuple(items)
     )
+
+
+def _as_left_by(side: Trial, sequence: Any) -> Any:
+    if not isinstance(sequence, Items) or sequence not in side.changes:
+        return sequence
+    sequence.note_read(inf)
+    changed = Items(sequence.journal)
+    changed.set(side.changes[sequence])
+    return changed
 
 
 def is_same(first: Any, second: Any) -> bool:

@@ -62,11 +62,12 @@ class TracedLoop:
         for _ in range(_MOST_PASSES):
             machine.loop_steps = steps_before
             counter, trial, starts = self._trace(take_step)
+            copies = _copies(trial)
             with self._graph.recording() as conversions:
                 is_settled = self._conform(trial, starts)
             if is_settled:
                 trial.made |= conversions
-                self._finish(counter, trial)
+                self._finish(counter, trial, copies)
                 return
         raise UnstableError("its numbers take their dtypes and shapes only after many steps")
 
@@ -145,7 +146,7 @@ class TracedLoop:
         last = expanded(content.entries[max(0, content.used - length) : content.used])[-length:]
         return _ends(self._tails[items], tuple(last), "an item of a list")
 
-    def _finish(self, counter: Node, trial: Trial) -> None:
+    def _finish(self, counter: Node, trial: Trial, copies: int) -> None:
         machine, frame, stream = self._machine, self._machine.frame, self._stream
         carries = list(self._carries())
         inits = [carrier_of(as_tensor(self._graph, carry.init)) for carry in carries]
@@ -173,6 +174,8 @@ class TracedLoop:
                 for cell, held in trial.changes.items()
                 if cell not in self._variables and cell not in (frame.skipping, frame.broken)
             }
+        if _copies(trial) > copies:
+            raise UnstableError("a list that it changes is also kept elsewhere")
         inits, starts, lasts = ([row[at] for row in self._rows] for at in range(3))
         draft = Draft(counter, [bound, *starts], [next_bound, *lasts], trial.made | more)
         _, *results = close(draft, [first_bound, *inits], self._limit)
@@ -296,6 +299,11 @@ class TracedLoop:
         if type(value) is tuple:
             return [items for part in value for items in self._lists_in(part)]
         return [value] if isinstance(value, Items) else []
+
+
+def _copies(trial: Trial) -> int:
+    """Of the lists that a step changes. One made after the step would miss the change."""
+    return sum(len(cell.kin or ()) for cell in trial.changes if isinstance(cell, Items))
 
 
 def _ends(carried: Carried, last: Any, subject: str) -> bool:

@@ -117,7 +117,8 @@ def _run(name: str, summary: str, body: str, cases: Examples, /, **path: Schema)
     reply = _reply("The outputs.", ref("Reply"), _ENCODINGS, headers=headers)
     # Text and not an array, which generated clients would write as a repeated parameter.
     outputs = described(STRING, "What to return, as in `out,grad_x`.")
-    query = _query(outputs=outputs, **OPTIONS, void=_VOID)
+    attrs = described(STRING, "The field `attrs`, as JSON.")
+    query = _query(outputs=outputs, attrs=attrs, **OPTIONS, void=_VOID)
     operation = _operation(name, summary, reply, *_path(cases, **path, mode=ref("Mode")), *query)
     return operation | _body(body, cases, _BYTES | _FORM)
 

@@ -8,7 +8,10 @@ _TENSOR = {"name": STRING, "datatype": ref("Datatype"), "shape": ref("Shape")}
 _SIZE = described(schemas.COUNT, "The tensor's bytes follow the JSON.")
 _APPENDED = {"parameters": record({}, {"binary_data_size": _SIZE})}
 _WANTED = closed({"name": STRING}, {"parameters": record({}, {"binary_data": schemas.BOOLEAN})})
-_PARAMETERS = "The op's attributes, `device`, `engine`, `cast` and `binary_data_output`."
+_PARAMETERS = (
+    "The op's attributes or the program's constants, "
+    "and `device`, `engine`, `cast` and `binary_data_output`."
+)
 _OPTIONS = {
     "id": STRING,
     "model_name": described(STRING, "Ignored: the path names the model."),
