@@ -200,7 +200,7 @@ def test_a_program_may_give_infinities(http):
         ("x + y", "", {"x": shape_only(2)}, "invalid_request", "needs the input 'y'"),
         ("x", "", {"x": {"ref": "x"}}, "invalid_request", "no stored tensor"),
         ("x", "?seed=1&seed=2", {"x": 1}, "invalid_request", "twice"),
-        ("x", "?engine=fused", {"x": 1}, "invalid_request", "only program and inputs"),
+        ("x", "?engine=fused", {"x": 1}, "invalid_request", "only program, inputs and attrs"),
         ("x", "", {"x": shape_only(10**6, 10**6)}, "invalid_request", "the limit is"),
         ("x[:, None] * x", "", {"x": shape_only(10**5)}, "invalid_request", "the limit is"),
         ("log(-exp(x))", "", {"x": shape_only(2)}, "invalid_request", "NaN"),

@@ -1,5 +1,7 @@
 """Runs ops and programs in process."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -48,6 +50,17 @@ def run(target, mode, inputs, **fields):
     for name, spec in job.outputs.items():
         assert (outputs[name].dtype, outputs[name].shape) == (spec.dtype, spec.shape)
     return outputs
+
+
+def traced_peak(job):
+    """The most that a second run allocates."""
+    job.run(RunContext())
+    tracemalloc.start()
+    try:
+        job.run(RunContext())
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def forward(target, inputs, **fields):

@@ -1,7 +1,6 @@
 """The planner and the CPU's loops: sizes that need chunks, what gets fused, and memory."""
 
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,7 +11,15 @@ from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.errors import StoppedError
 from gradwire_ops.interruption import interruptible
 from gradwire_ops.run.runtime import Runtime
-from tests.ops.running import assert_equal, explain, forward, on_both_engines, prepare, run
+from tests.ops.running import (
+    assert_equal,
+    explain,
+    forward,
+    on_both_engines,
+    prepare,
+    run,
+    traced_peak,
+)
 from tests.ops.sparse_tensors import whole_numbers
 from tests.ops.test_engines_agree import assert_agree
 
@@ -216,13 +223,7 @@ def test_a_product_cut_into_pieces_is_the_product(monkeypatch, x, y):
 )
 def test_a_run_stays_within_its_estimate(engine, program):
     job = prepare(program, "grad", {"x": np.ones((400, 500), "float32")}, engine=engine)
-    job.run(RunContext())
-    tracemalloc.start()
-    try:
-        job.run(RunContext())
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = traced_peak(job)
     # Beside arrays there are NumPy's fixed buffers and the interpreter's own objects.
     assert peak <= job.peak_bytes + 2**18
 

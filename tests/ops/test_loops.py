@@ -1,7 +1,6 @@
 """What a loop costs, and how it runs: its plan, its memory, its bits, its refusals and its end."""
 
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -16,7 +15,15 @@ from gradwire_ops.run.call import Call
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.run.signature import signature_of
 from gradwire_ops.run.trace import trace
-from tests.ops.running import assert_equal, explain, forward, on_both_engines, prepare, run
+from tests.ops.running import (
+    assert_equal,
+    explain,
+    forward,
+    on_both_engines,
+    prepare,
+    run,
+    traced_peak,
+)
 from tests.ops.test_engines_agree import assert_agree
 from tests.program.comparing import MODES
 from tests.program.loop_settings import without_loop_kernels
@@ -134,17 +141,10 @@ def test_memory_grows_with_the_root_of_the_steps(engine):
 
 
 @on_both_engines
-@pytest.mark.parametrize("steps", [100, 2000])
+@pytest.mark.parametrize("steps", [100, pytest.param(2000, marks=pytest.mark.slow)])
 def test_a_loop_keeps_within_its_planned_memory(steps, engine):
     job = prepare(ITERATED, "grad", {"x": uniform(4000)}, attrs={"steps": steps}, engine=engine)
-    job.run(RunContext())
-    tracemalloc.start()
-    try:
-        job.run(RunContext())
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak <= job.peak_bytes + 2**17
+    assert traced_peak(job) <= job.peak_bytes + 2**17
 
 
 @on_both_engines

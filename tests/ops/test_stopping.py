@@ -2,7 +2,6 @@
 
 import ctypes
 import threading
-import tracemalloc
 from math import prod
 
 import numpy as np
@@ -16,7 +15,7 @@ from gradwire_ops.backends.cpu.runtime import linker
 from gradwire_ops.errors import InvalidRequestError, StoppedError
 from gradwire_ops.primitives import linalg
 from gradwire_ops.run.runtime import Runtime
-from tests.ops.running import assert_equal, forward, on_both_engines, prepare
+from tests.ops.running import assert_equal, forward, on_both_engines, prepare, traced_peak
 
 THREADS = 3
 # The multiply-adds that one slow core does in a second, in NumPy's own loop and in BLAS.
@@ -173,13 +172,7 @@ def test_sums_of_tiles_stay_within_the_estimate(monkeypatch, runtime, engine):
     monkeypatch.setattr(tiling, "LARGEST_TILE", 2**29)
     inputs = {"x": np.ones((250, 24_000)), "y": np.ones((24_000, 250))}
     job = prepare("matmul", "forward", inputs, engine=engine, runtime=runtime)
-    job.run(RunContext())
-    tracemalloc.start()
-    try:
-        job.run(RunContext())
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = traced_peak(job)
     # BLAS adds each tile into the result. NumPy holds it first, and our own threads one each.
     in_place = engine == "fused" and not runtime._devices.workers.own_blas
     assert (1 if in_place else 2) * 250**2 * 8 <= peak <= job.peak_bytes + 2**17

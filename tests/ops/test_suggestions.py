@@ -77,7 +77,7 @@ def test_every_translation_leads_to_a_name_of_ours():
         ("yield - x", "x", "'yield' is a keyword"),
         ("return x +", "x", "invalid syntax"),
         ("x if x else", "x", "invalid syntax|expected"),
-        ("lambda x: x", "x", "cannot define functions"),
+        ("lambda a: x", "x", "is needed here, not a function"),
         ("k = 2; k * x", "x k", "assigns it before reading it"),
         ("x * NaN", "x", "needs the input 'NaN'; for the constant, write nan"),
         ("sum(x, keepdims=true)", "x", "write True"),

@@ -23,6 +23,7 @@ def test_programs_page(http):
     *answered, refused = replies(http, "programs.md")
     assert list(map(data, answered)) == [
         {"loss": [5], "grad_w": [7]},
+        {"out": [2, 4, 12, 16]},
         {"out": [12, 48]},
         {"grad_x": [0, 0, 0.25]},
     ]

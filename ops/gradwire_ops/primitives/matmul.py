@@ -18,6 +18,8 @@ from gradwire_ops.tensor.dtypes import FLOATS, INEXACT
 
 # In multiply-adds: up to this, calling BLAS for each matrix of a batch takes longer than the work.
 _TINY = 256
+# In a batch, vectors this long are kept whole, as kernels would lay them out.
+_LONG_VECTOR = 16
 
 
 def matmul(x: Node, y: Node) -> Node:
@@ -34,8 +36,10 @@ def matmul(x: Node, y: Node) -> Node:
 def _batch(node: Node, x: Node, y: Node) -> Node:
     if x.ndim > 2:
         return matmul(x, y)
-    # The matrices of y, side by side, are one matrix.
     count, inner, columns = y.shape
+    if columns == 1 and x.shape[0] >= _LONG_VECTOR:
+        return matrix_transpose(matmul(matrix_transpose(y), matrix_transpose(x)))
+    # The matrices of y, side by side, are one matrix.
     wide = matmul(x, reshape(move_axis(y, 0, 1), (inner, count * columns)))
     return move_axis(reshape(wide, (x.shape[0], count, columns)), 1, 0)
 

@@ -9,10 +9,9 @@ from gradwire_ops.control.loop import close
 from gradwire_ops.errors import InvalidProgramError, quoted
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.arithmetic import where
-from gradwire_ops.primitives.leaves import UNSET, filled, variable
-from gradwire_ops.primitives.tables import write_row
-from gradwire_ops.primitives.views import reshape
+from gradwire_ops.primitives.leaves import variable
 from gradwire_ops.program.running import merging
+from gradwire_ops.program.running.appending import Appender
 from gradwire_ops.program.running.carries import Carried, Carry, UnstableError
 from gradwire_ops.program.running.derivatives import check_steps_apart
 from gradwire_ops.program.running.frames import Watched, settled
@@ -21,10 +20,10 @@ from gradwire_ops.program.running.merging import Hole, MismatchError
 from gradwire_ops.program.steps import Repetition
 from gradwire_ops.program.values.cells import UNASSIGNED, Cell, Trial
 from gradwire_ops.program.values.integers import Span
-from gradwire_ops.program.values.lists import Column, Items, Run, expanded, like, mapped
+from gradwire_ops.program.values.lists import Column, Items, expanded, like, mapped
 from gradwire_ops.program.values.problems import NotConstantError, Unusable
 from gradwire_ops.program.values.streams import Stream
-from gradwire_ops.program.values.tensors import as_tensor, describe, is_plain, is_tensor
+from gradwire_ops.program.values.tensors import as_tensor, is_plain, is_tensor
 from gradwire_ops.tensor.dtypes import INT64
 
 if TYPE_CHECKING:
@@ -73,11 +72,8 @@ class TracedLoop:
 
     def _trace(self, take_step: Callable[[Weak], None]) -> tuple[Node, Trial, dict[Cell, Watched]]:
         machine, outside = self._machine, (self._machine.repeats, self._machine.guards)
-        counter, machine.repeats, machine.guards = (
-            variable(self._graph, INT64),
-            outside[0] * self._limit,
-            0,
-        )
+        counter = variable(self._graph, INT64)
+        machine.repeats *= self._limit
         machine.spans.known[counter] = Span(0, self._limit - 1)
         machine.lineage.loops[counter] = self._place
         starts = {cell: Watched(carried.begin()) for cell, carried in self._variables.items()}
@@ -120,10 +116,8 @@ class TracedLoop:
             if not carried.with_lists and lists != self._lists_in(start.value):
                 if not {*self._lists_in(carried.value), *lists}.isdisjoint(trial.changes):
                     raise UnstableError(f"{quoted(self._names[cell])} is changed and also replaced")
-                self._variables[cell], is_settled = (
-                    Carried(self._journal, carried.value, True),
-                    False,
-                )
+                self._variables[cell] = Carried(self._journal, carried.value, with_lists=True)
+                is_settled = False
             else:
                 is_settled &= _ends(carried, last, quoted(self._names[cell]))
         for items, content in trial.changes.items():
@@ -156,6 +150,7 @@ class TracedLoop:
         check_growth(machine, self._limit, carries)
         check_steps_apart(machine, self._place, inits, starts, lasts)
         self._rows = list(zip(inits, starts, lasts, strict=True))
+        appender = Appender(self._journal, counter, self._limit, self._rows)
         broken, bound = trial.changes[frame.broken], variable(self._graph, INT64)
         count = (
             machine.operate("subtract", [stream.count, self._done]) if self._done else stream.count
@@ -168,7 +163,7 @@ class TracedLoop:
             stops = carrier_of(as_tensor(self._graph, broken))
             next_bound = bound if broken is False else where(stops, counter + 1, bound)
             plans = {
-                cell: self._plan_list(cell, held, counter, chooser, broken is False)
+                cell: self._plan_list(cell, held, appender, chooser, broken is False)
                 if isinstance(cell, Items)
                 else self._plan_variable(cell, settled(held), counter, chooser, is_sure)
                 for cell, held in trial.changes.items()
@@ -185,9 +180,9 @@ class TracedLoop:
                 machine.lineage.loops[result] = self._place
                 machine.lineage.versions[result] = (last,) if is_sure else (init, last)
                 machine.widths.follow([init, last], result)
-        self._publish(plans, results)
+        self._publish(plans, results, appender)
 
-    def _publish(self, plans: dict[Cell, Any], results: list[Node]) -> None:
+    def _publish(self, plans: dict[Cell, Any], results: list[Node], appender: Appender) -> None:
         remaining = iter(results)
         for cell, carried in [*self._variables.items(), *self._tails.items()]:
             value = carried.filled(like(x.start, next(remaining)) for x in carried.carries)
@@ -201,7 +196,7 @@ class TracedLoop:
             elif isinstance(plan, Unusable):
                 cell.set(plan)
             elif plan is not None:
-                cell.extend([self._run_of(plan, results)])
+                cell.extend([appender.finished(plan, results)])
 
     def _plan_variable(
         self, cell: Cell, last: Any, counter: Node, chooser: Node, is_sure: bool
@@ -241,7 +236,7 @@ class TracedLoop:
         return Hole(len(self._rows) - 1, value)
 
     def _plan_list(
-        self, items: Items, content: Any, counter: Node, chooser: Node, never_breaks: bool
+        self, items: Items, content: Any, appender: Appender, chooser: Node, never_breaks: bool
     ) -> Any:
         """What each step appends, with a hole for each table of rows. `None` if that is nothing."""
         if isinstance(content, Unusable) or isinstance(items.value, Unusable):
@@ -252,43 +247,7 @@ class TracedLoop:
         if not never_breaks or isinstance(self._stream.count, Weak):
             return Unusable("has a length that depends on values", chooser)
         old = len(_peek(items)) if items in self._tails else items.value.used
-
-        def in_rows(value: Any) -> Any:
-            if is_plain(value):
-                return value
-            if not is_tensor(value) and not isinstance(value, Column):
-                raise UnstableError(f"it appends {describe(value)} to a list")
-            node = value.rows if isinstance(value, Column) else carrier_of(value)
-            init = filled(UNSET, self._graph, 0, node.dtype, (self._limit, *node.shape))
-            table = variable(self._graph, init.dtype, init.shape)
-            self._rows.append((init, table, write_row(table, counter, node)))
-            return Hole(len(self._rows) - 1, value.like if isinstance(value, Column) else value)
-
-        def flat(value: Any) -> Any:
-            self._journal.spend(1)
-            if type(value) is tuple:
-                return tuple(map(flat, value))
-            if isinstance(value, Items):
-                return Items(self._journal, map(flat, value.expanded())).standing_for(value)
-            return in_rows(value)
-
-        appended = content.entries[old : content.used]
-        if len(appended) == 1 and isinstance(appended[0], Run):
-            return appended[0]._replace(pattern=flat(appended[0].pattern))
-        return Run(0, flat(tuple(expanded(appended))), self._journal)
-
-    def _run_of(self, plan: Run, results: list[Node]) -> Run:
-        """`plan.steps` are those of an inner loop, if all that was appended came from one."""
-
-        def column(hole: Any) -> Any:
-            if not isinstance(hole, Hole):
-                return hole
-            rows = results[hole.number]
-            merged = (self._limit * plan.steps, *rows.shape[2:])
-            return Column(reshape(rows, merged) if plan.steps else rows, hole.like)
-
-        pattern = mapped(plan.pattern, column, self._journal)
-        return Run(self._limit * max(plan.steps, 1), pattern, self._journal)
+        return appender.planned(content.entries[old : content.used])
 
     def _carries(self) -> Iterator[Carry]:
         for carried in (*self._variables.values(), *self._tails.values()):

@@ -95,15 +95,15 @@ def _reduce(e: Emitter, x: Value) -> tuple[Value, Value]:
     twos = e.binary("fsub", shifted, form.shifter)
     rest = _multiply_add(e, twos, -form.ln2_low, _multiply_add(e, twos, -form.ln2_high, x))
 
-    # Odd and even powers apart, since in a loop each step waits for the whole chain.
-    square, halves = e.binary("fmul", rest, rest), []
-    for highest in (form.degree, form.degree - 1):
-        series = constant_like(x, 1 / math.factorial(highest))
-        for power in range(highest - 2, 1, -2):
-            series = _multiply_add(e, series, square, 1 / math.factorial(power))
-        halves.append(series)
-    odd, even = halves
-    return _multiply_add(e, square, _multiply_add(e, odd, rest, even), rest), shifted
+    # Estrin's scheme, since in a loop each step waits for the longest chain.
+    terms = [constant_like(x, 1 / math.factorial(n)) for n in range(2, form.degree + 1)]
+    power = rest
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        unpaired = terms[len(terms) // 2 * 2 :]
+        terms = [*(_multiply_add(e, power, high, low) for low, high in pairs), *unpaired]
+        power = e.binary("fmul", power, power)
+    return _multiply_add(e, e.binary("fmul", rest, rest), terms[0], rest), shifted
 
 
 def _times_two_to(e: Emitter, value: Value, shifted: Value) -> Value:
