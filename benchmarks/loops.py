@@ -90,7 +90,9 @@ def _against_jax(maker: Maker, steps: int) -> tuple[Row, Row, Row]:
     return (
         Row(SECTION, model.name, steady, times, (RIVAL,), model.at_least),
         Row(SECTION, model.name, our_first, {RIVAL: their_first}, (RIVAL,), 1),
-        Row(SECTION, model.name, compiling, {"usual": our_first - steady}, ("usual",), at_most=2),
+        Row(
+            SECTION, model.name, compiling, {"usual": our_first - steady}, ("usual",), at_most=1.25
+        ),
     )
 
 

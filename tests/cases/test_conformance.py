@@ -7,6 +7,8 @@ import pytest
 
 from tests.cases.loading import CASES, assert_outputs, case_name, tensor_from
 
+_LONG_PROGRAM = 80
+
 
 def as_binary(form):
     """The same tensor as a msgpack client would send it."""
@@ -30,17 +32,25 @@ def post(http, case, engine, encoding):
     )
 
 
-@pytest.mark.parametrize("case", CASES, ids=case_name)
-def test_case(http, case):
-    for engine in ("reference", "fused"):
-        for encoding, decode in [("json", json.loads), ("msgpack", msgpack.unpackb)]:
-            response = post(http, case, engine, encoding)
-            if "error" in case:
-                assert response.status_code == case["error"]["status"], response.text
-                assert response.headers["content-type"] == "application/problem+json"
-                assert case["error"]["code"] in (None, response.json()["code"])
-                continue
-            assert response.status_code == 200, response.text
-            reply = decode(response.content)
-            assert reply["meta"]["engine"] == engine
-            assert_outputs({k: tensor_from(v) for k, v in reply["outputs"].items()}, case)
+def on_each_engine():
+    """Long programs take long to compile, so most of those are left to the slow tests."""
+    for number, case in enumerate(CASES):
+        is_slow = len(case["request"].get("program", "")) > _LONG_PROGRAM and number % 4 > 0
+        for engine in ("reference", "fused"):
+            marks = [pytest.mark.slow] * (is_slow and engine == "fused")
+            yield pytest.param(case, engine, id=f"{case_name(case)}-{engine}", marks=marks)
+
+
+@pytest.mark.parametrize(("case", "engine"), list(on_each_engine()))
+def test_case(http, case, engine):
+    for encoding, decode in [("json", json.loads), ("msgpack", msgpack.unpackb)]:
+        response = post(http, case, engine, encoding)
+        if "error" in case:
+            assert response.status_code == case["error"]["status"], response.text
+            assert response.headers["content-type"] == "application/problem+json"
+            assert case["error"]["code"] in (None, response.json()["code"])
+            continue
+        assert response.status_code == 200, response.text
+        reply = decode(response.content)
+        assert reply["meta"]["engine"] == engine
+        assert_outputs({k: tensor_from(v) for k, v in reply["outputs"].items()}, case)

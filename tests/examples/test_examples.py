@@ -113,6 +113,7 @@ def node(name, *arguments):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 @needs_node
 def test_hamiltonian_draws_match_the_posterior_by_quadrature():
     printed = node("hamiltonian.mjs", "1000")

@@ -76,6 +76,7 @@ def test_in_the_query(http):
     assert load(reply).tolist() == [8, 27]
 
 
+@pytest.mark.slow
 def test_of_a_named_program(tmp_path):
     (tmp_path / "power.gw").write_text(POWER)
     with Server("--programs", tmp_path) as server, server.client() as http:
