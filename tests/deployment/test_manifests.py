@@ -103,6 +103,7 @@ def test_the_budgets_and_the_gpu_fit_the_container(pod):
     assert limits["nvidia.com/gpu"] == 1
 
 
+@pytest.mark.slow
 def test_probes_reach_the_server_with_no_key(start_server):
     with start_server("--api-key", "secret").client() as http:
         for pod in server_pods():

@@ -154,6 +154,7 @@ def test_floats_that_blas_cannot_read_are_cut_as_finely_as_integers(monkeypatch)
         ((1201, 2, 2), (1201, 2, 2)),
     ],
 )
+@pytest.mark.slow
 def test_tiles_make_up_the_product(short_pieces, runtime, engine, dtype, x, y):
     inputs = {"x": numbers(x, dtype), "y": numbers(y, dtype, 1)}
     want = np.einsum("...ik,...kj->...ij", inputs["x"], inputs["y"])

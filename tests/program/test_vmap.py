@@ -93,6 +93,7 @@ def test_each_sample_compiled(sampled):
         "def f(r):\n  for i in range(3):\n    r = (a * r[i]) @ r\n  return r\nvmap(f)(x / 8)",
     ],
 )
+@pytest.mark.slow
 def test_a_sparse_tensor_may_be_closed_over(source, layout, engine):
     entries = [(0, 1), (0, 1), (2, 3), (2, 0), (3, 3)]
     a, x = layout((4, 4), entries, whole_numbers(5, 0)), whole_numbers((4, 4), 1)

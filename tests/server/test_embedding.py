@@ -135,6 +135,7 @@ def test_mounted_under_a_prefix(mount, root_path, prefix):
     assert "did you mean '/v1/info'" in advice
 
 
+@pytest.mark.slow
 def test_housekeeping_runs_while_it_is_mounted_and_ends_when_it_is_dropped():
     before = set(threading.enumerate())
     host = FastAPI()

@@ -45,6 +45,7 @@ def call(rigged):
         yield client
 
 
+@pytest.mark.slow
 def test_large_bodies_and_timeouts_need_no_protocol_of_ours(rigged, call):
     np.testing.assert_array_equal(load(call.post(NEGATE, content=npy(X))), -X)
     problem(call.post("/v1/ops/nope/grad", content=npy(X)), 404, "unknown_op")

@@ -59,6 +59,7 @@ def load_is(http, busy, waiting):
     return [metric(http, name) for name in names] == [busy, waiting]
 
 
+@pytest.mark.slow
 def test_long_planning_takes_one_thread_and_holds_up_nobody_else(greedy, modest):
     for seed in range(4):
         greedy(json_request(EVAL, nested_grads(16, seed), GREEDY))

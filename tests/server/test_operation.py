@@ -105,6 +105,7 @@ def test_metric_labels_never_come_from_the_request(tight):
     assert "zzz" not in tight.get("/metrics").text
 
 
+@pytest.mark.slow
 def test_sigterm_drains_finishes_what_is_running_and_exits_0(start_server):
     server, body = start_server("--drain", 1, "--max-store", 0), npy(np.ones(2**18))
     with server.client() as http, server.connect() as running, server.connect() as idle:

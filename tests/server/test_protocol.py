@@ -36,6 +36,7 @@ def hasty():
         assert not running.events("fault")
 
 
+@pytest.mark.slow
 def test_stalls_time_out(hasty):
     stalls = [
         b"POST /v1/ops HTTP/1.1\r\nHost: loc",
@@ -59,6 +60,7 @@ def test_stalls_time_out(hasty):
             assert connection.recv(1) == b""
 
 
+@pytest.mark.slow
 def test_slow_progress_is_not_a_stall_and_uploading_is_not_on_the_deadline(hasty):
     x = np.arange(2**21)
     request = head(NEGATE, len(npy(x))) + npy(x)

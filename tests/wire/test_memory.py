@@ -53,6 +53,7 @@ def peak():
 
 
 @pytest.mark.parametrize("name", BODIES)
+@pytest.mark.slow
 def test_decoding_never_holds_more_than_it_has_reserved(name, peak):
     body, reserved = BODIES[name](), []
 

@@ -47,7 +47,7 @@ def constant_from_text(text: str) -> object:
     """A program's constant where only text can be given: JSON, or else the string itself."""
     try:
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return text
 
 
