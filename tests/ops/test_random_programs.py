@@ -13,15 +13,18 @@ from tests.ops.random_programs import MODES, random_inputs, random_program
 from tests.ops.test_engines_agree import assert_agree
 
 
-def seeds(quick, stop):
-    slow = (pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, stop))
-    return pytest.mark.parametrize("seed", [*range(quick), *slow])
-
-
-@seeds(2, 40)
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("mode", MODES)
 def test_the_engines_agree(seed, mode):
     assert_agree(random_program(seed), mode, random_inputs(seed, mode))
+
+
+@pytest.mark.slow
+@pytest.mark.grid
+@pytest.mark.parametrize("mode", MODES)
+def test_they_agree_on_many(mode, sampled):
+    for seed in sampled(range(2, 66), mode):
+        test_the_engines_agree(seed, mode)
 
 
 @pytest.fixture
@@ -40,7 +43,14 @@ def finely_cut(monkeypatch):
         yield runtime
 
 
-@seeds(4, 120)
+@pytest.mark.parametrize("seed", range(4))
 def test_they_agree_when_work_is_finely_cut(finely_cut, seed):
     mode, seed = MODES[seed % 4], 1000 + seed
     assert_agree(random_program(seed), mode, random_inputs(seed, mode, 40_000), finely_cut)
+
+
+@pytest.mark.slow
+@pytest.mark.grid
+def test_they_agree_on_many_that_are_finely_cut(finely_cut, sampled):
+    for seed in sampled(range(4, 244), 0):
+        test_they_agree_when_work_is_finely_cut(finely_cut, seed)

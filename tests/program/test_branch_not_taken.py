@@ -21,6 +21,7 @@ ROUTES = [
     ((V, W), CURVATURE, "jvp", {"tangent_x": W}, "tangent_out"),
     ((V, W), f"grad({CURVATURE} * {W.tolist()}, x)", "forward", {}, "out"),
 ]
+_CONTROL = {"statements": 3, "control": True}
 
 
 def check(seed, engine, **options):
@@ -45,25 +46,17 @@ def test_random_programs(seed):
     check(seed, "reference")
 
 
+def test_a_random_program_with_control_flow():
+    check(0, "reference", **_CONTROL)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("engine", "seed"),
-    [*(("reference", seed) for seed in range(3, 150)), *(("fused", seed) for seed in range(4))],
-)
-def test_many_random_programs(engine, seed):
-    check(seed, engine)
-
-
-@pytest.mark.parametrize(
-    ("engine", "seed"),
-    [
-        ("reference", 0),
-        *(pytest.param("reference", seed, marks=pytest.mark.slow) for seed in range(1, 30)),
-        *(pytest.param("fused", seed, marks=pytest.mark.slow) for seed in range(2)),
-    ],
-)
-def test_random_programs_with_control_flow(engine, seed):
-    check(seed, engine, statements=3, control=True)
+@pytest.mark.grid
+@pytest.mark.parametrize("options", [{}, _CONTROL], ids=["selecting ops", "control flow"])
+@pytest.mark.parametrize(("engine", "count"), [("reference", 240), ("fused", 8)])
+def test_many_random_programs(engine, count, options, sampled):
+    for seed in sampled(range(3, 3 + count), engine):
+        check(seed, engine, **options)
 
 
 @on_both_engines

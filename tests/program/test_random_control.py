@@ -31,6 +31,7 @@ def test_a_few(way, seed, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("way", WAYS)
 def test_many(way, sampled, monkeypatch):
     for seed in sampled(range(6, 166), way):

@@ -77,6 +77,7 @@ def test_each_sample(form):
 
 
 @pytest.mark.slow
+@pytest.mark.grid
 def test_each_sample_compiled(sampled):
     for row in sampled(GRID, 0):
         check(*row, "fused")
