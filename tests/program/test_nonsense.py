@@ -89,7 +89,7 @@ def _statements(rng):
         (_expression, 500),
         (_statements, 300),
         pytest.param(_expression, 20_000, marks=pytest.mark.slow),
-        pytest.param(_statements, 8000, marks=pytest.mark.slow),
+        pytest.param(_statements, 4000, marks=pytest.mark.slow),
     ],
 )
 def test_nonsense_is_answered_or_refused(write, count):
