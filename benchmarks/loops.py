@@ -1,9 +1,9 @@
 """Loops and `vmap` against `jax.jit`: steady time, the first call, and ten times the steps."""
 
-import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import gradwire
 from benchmarks.compute import compute_ms, peak_mib, stored
 from benchmarks.loop_models import LoopModel, Maker, makers, runge_kutta, stencil
-from benchmarks.measuring import Row, medians
+from benchmarks.measuring import Row, geometric_mean, medians
 from gradwire_ops.program.parse import parse_program
 from tests.server.process import Server
 
@@ -97,11 +97,8 @@ def _against_jax(maker: Maker, steps: int) -> tuple[Row, Row, Row]:
 
 
 def _summary(work: str, rows: tuple[Row, ...], worst: Row) -> Iterator[Row]:
-    (rival,) = worst.rivals
-    ours = statistics.geometric_mean(row.ours for row in rows)
-    theirs = {rival: statistics.geometric_mean(row.others[rival] for row in rows)}
-    yield Row(**vars(worst) | {"work": f"{work}, geometric mean", "ours": ours, "others": theirs})
-    yield Row(**vars(worst) | {"work": f"{work}, at worst: {worst.work}"})
+    yield geometric_mean(f"{work}, geometric mean", rows)
+    yield replace(worst, work=f"{work}, at worst: {worst.work}")
 
 
 def _tenfold(name: str, maker: Maker, steps: int) -> Row:

@@ -2,8 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 _WARM_UPS = 2
 _LEAST_ROUNDS = 3
@@ -39,6 +39,15 @@ class Row:
         if self.at_most is not None:
             return self.ratio <= self.at_most
         return self.at_least is None or self.ratio >= self.at_least
+
+
+def geometric_mean(work: str, rows: Sequence[Row]) -> Row:
+    """Of rows that have the same rivals and target."""
+    ours = statistics.geometric_mean(row.ours for row in rows)
+    others = {
+        name: statistics.geometric_mean(row.others[name] for row in rows) for name in rows[0].rivals
+    }
+    return replace(rows[0], work=work, ours=ours, others=others)
 
 
 def medians(

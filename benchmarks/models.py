@@ -1,8 +1,8 @@
 """Small models against `jax.jit`: `compute_ms` with stored inputs, and the first call."""
 
-import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 import gradwire
 from benchmarks.compute import compute_ms, stored
-from benchmarks.measuring import Row, medians
+from benchmarks.measuring import Row, geometric_mean, medians
 from benchmarks.small_models import Model, models
 from tests.server.process import Server
 
@@ -72,18 +72,12 @@ def _measure(model: Model) -> tuple[Row, Row]:
     )
 
 
-def _geometric_mean(work: str, rows: tuple[Row, ...], at_least: float) -> Row:
-    ours = statistics.geometric_mean(row.ours for row in rows)
-    theirs = statistics.geometric_mean(row.others[RIVAL] for row in rows)
-    return Row(SECTION, work, ours, {RIVAL: theirs}, (RIVAL,), at_least)
-
-
 def rows() -> Iterator[Row]:
     with jax.enable_x64():
         jax.jit(jax.numpy.sin)(1.0)  # JAX starts its compiler, as a server does before it listens.
         steady, first = zip(*map(_measure, models()), strict=True)
     yield from steady
-    yield _geometric_mean("small models, geometric mean", steady, 1)
-    yield _geometric_mean("their first calls, geometric mean", first, 2)
+    yield replace(geometric_mean("small models, geometric mean", steady), at_least=1)
+    yield geometric_mean("their first calls, geometric mean", first)
     worst = min(first, key=lambda row: row.ratio)
     yield Row(**vars(worst) | {"work": f"the worst {worst.work}"})

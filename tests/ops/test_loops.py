@@ -33,6 +33,15 @@ RECURRENT = "for i in range(steps):\n  x = tanh(x @ w)\n  if x[0, 0] > 2:\n    b
 WRITTEN = "for i in range(1, steps):\n  x[i] = sin(x[i - 1]) * x[i]\n+x"
 APPENDED = "a = [x]\nfor i in range(steps):\n  a.append(sin(a[-1]))\nstack(a)"
 LOOKED_UP = "s = 0\nfor i in range(steps):\n  s = sin(s + take(x, i * i % steps, axis=0))\n+s"
+SWINGS = """
+def swing(u):
+    for i in range(60):
+        u = stack([u[0] + u[1] / 9, u[1] - sin(u[0]) / 9])
+        if u[0] > 0.9:
+            break
+    return u * i
+vmap(swing)(x)
+"""
 
 
 def uniform(*shape):
@@ -79,16 +88,7 @@ def test_a_small_state_is_one_kernel_each_way(mode):
 
 
 def test_independent_rows_are_one_kernel():
-    source = """
-        def f(u):
-            for i in range(1000):
-                u = stack([u[0] + u[1] / 9, u[1] - sin(u[0]) / 9])
-                if u[0] > 1:
-                    break
-            return u
-        vmap(f)(x)
-    """
-    plan = explain(source, "grad", {"x": uniform(5000, 2)})
+    plan = explain(SWINGS, "grad", {"x": uniform(5000, 2)})
     assert [step.extents for step in plan.each("loop kernel")] == [(5000,)] * 2
     assert not plan.each("loop")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from gradwire_ops.graph.flow import Flow
+from gradwire_ops.graph.flow import Flow, mask_of, value_of
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Flows
 from gradwire_ops.primitives.leaves import is_constant, parameter
@@ -35,9 +35,9 @@ class Carried(NamedTuple):
         nodes: list[Node] = []
         for flow, kind, subject in zip(flows, self.kinds, subjects, strict=False):
             if kind:
-                nodes.append(subject.filled(0) if flow is None else flow.settled())
+                nodes.append(value_of(flow, subject))
             if kind is Kind.MASKED:
-                nodes.append((flow and flow.mask) or subject.filled(flow is not None, BOOL))
+                nodes.append(mask_of(flow, subject))
         return nodes
 
     def unpacked(self, nodes: Iterable[Node], count: int) -> Flows:

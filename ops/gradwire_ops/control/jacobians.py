@@ -7,10 +7,10 @@ from gradwire_ops.graph.body import Body
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Flows
-from gradwire_ops.primitives.arithmetic import equal
 from gradwire_ops.primitives.casts import cast
 from gradwire_ops.primitives.leaves import variable
-from gradwire_ops.primitives.views import move_axis, positions, reshape
+from gradwire_ops.primitives.linalg import on_diagonal
+from gradwire_ops.primitives.views import move_axis, reshape
 from gradwire_ops.tensor.dtypes import BOOL
 from gradwire_ops.transforms.batch import batch
 from gradwire_ops.transforms.differentiate import pull_back, push_forward
@@ -42,7 +42,6 @@ def _for_each_element(subject: Node, derive: Callable[[Flow], Flows]) -> list[No
         is_seeded = variable(graph, BOOL, subject.shape)
         flows = derive(Flow(cast(is_seeded, subject.dtype), is_seeded, zeroed=True))
         found = [flow.settled() for flow in flows if flow]
-    identity = equal(positions(graph, square, 0), positions(graph, square, 1))
-    seeds = reshape(identity, (subject.size, *subject.shape))
+    seeds = reshape(on_diagonal(graph, square), (subject.size, *subject.shape))
     rows = iter(batch(Body((is_seeded,), tuple(shared(found, made))), [seeds]))
     return [next(rows) if flow else None for flow in flows]

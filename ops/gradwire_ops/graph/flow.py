@@ -77,3 +77,13 @@ def accumulate(
         if flow is not None:
             totals[node] = totals[node] + flow if node in totals else flow
     return totals
+
+
+def value_of(flow: Flow | None, like: Node) -> Node:
+    """With zeros wherever it is masked or absent."""
+    return like.filled(0) if flow is None else flow.settled()
+
+
+def mask_of(flow: Flow | None, like: Node) -> Node:
+    """As a node, also where it takes every position or none."""
+    return like.filled(flow is not None, BOOL) if flow is None or flow.mask is None else flow.mask

@@ -10,7 +10,7 @@ from functools import partial
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form, Rounding
 from gradwire_ops.oracle.precision import DOUBLE, Precision
-from gradwire_ops.oracle.sizes import finite, scattered_signs, size_of, total
+from gradwire_ops.oracle.sizes import IRRATIONALS, finite, scattered_signs, size_of, total
 from gradwire_ops.primitives.arithmetic import NEGATIVE, WHERE, apply, where
 from gradwire_ops.primitives.casts import BITCAST, cast, real
 from gradwire_ops.primitives.reductions import max_over
@@ -18,7 +18,6 @@ from gradwire_ops.tensor.dtypes import FLOAT64, INEXACT, INT64
 
 # Odd, so that a product's sign depends on every bit of the other factor.
 _HASHES = (0x1E3779B97F4A7C15, 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D)
-_IRRATIONALS = (0.6180339887498949, 0.41421356237309515, 0.7320508075688772)
 # Errors the size of float64's own would be lost in them.
 _MAGNIFIED = 2.0**12
 _FUNCTION_ROUNDINGS = 3
@@ -33,7 +32,7 @@ def loop_spreads(
     """For each floating result, given the errors of the loop's inputs."""
     scale = _MAGNIFIED if precision is DOUBLE else 1.0
     runs = []
-    for number, irrational in enumerate(_IRRATIONALS):
+    for number, irrational in enumerate(IRRATIONALS):
         inputs = [
             x
             if spread is None

@@ -21,6 +21,7 @@ from gradwire_ops.oracle import summation
 from gradwire_ops.oracle.loops import loop_spreads
 from gradwire_ops.oracle.precision import DOUBLE, Precision, precision_of
 from gradwire_ops.oracle.sizes import (
+    IRRATIONALS,
     again,
     finite,
     larger,
@@ -61,7 +62,6 @@ _FORMULA_ROUNDINGS = 2
 _FURTHEST_ROOT = 4.0
 _LAPACK_GROWTH = 8
 _LOOP_MARGIN = 2
-_IRRATIONALS = (0.6180339887498949, 0.41421356237309515)
 
 
 @dataclass(frozen=True)
@@ -267,7 +267,7 @@ class _Analysis:
         if node.op.rounding is Rounding.EXTREMUM:
             return _Error(max_over(wholes[0], node.attrs.axes))
         if node.op is BROADCAST and self._squares and node.dtype == FLOAT64:
-            signed = sqrt(wholes[0]) * scattered_signs(source, _IRRATIONALS[0])
+            signed = sqrt(wholes[0]) * scattered_signs(source, IRRATIONALS[0])
             return _Error(None, {node: again(node, [signed])})
         error = self._of(source)
         return _Error(
@@ -344,7 +344,7 @@ class _Analysis:
         for source in dict.fromkeys(node.inputs):
             shift = total([size_of(source) * relative, self._spread(source)])
             assert shift is not None
-            for step in _IRRATIONALS:
+            for step in IRRATIONALS[:2]:
                 change = _along(node, source, shift * scattered_signs(source, step))
                 moved = moved if change is None else moved + size_of(change)
         return finite(self._measure(broadcast(max_over(moved, [node.ndim - 2]), node.shape)))

@@ -13,6 +13,9 @@ from gradwire_ops.primitives.leaves import full_like, iota
 from gradwire_ops.primitives.views import reshape
 from gradwire_ops.tensor.dtypes import FLOAT64
 
+# Steps for `scattered_signs`.
+IRRATIONALS = (0.6180339887498949, 0.41421356237309515, 0.7320508075688772)
+
 
 def size_of(x: Node) -> Node:
     size: Node = OPS["abs"].build(x)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from gradwire_ops.graph.flow import Flow
+from gradwire_ops.graph.flow import Flow, mask_of, value_of
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Flows, Primitive, Rounding
 from gradwire_ops.graph.shaping import Shaping, all_batched, moved_from
@@ -46,16 +46,10 @@ class _Concat(Primitive):
         return True
 
     def push(self, node: Node, tangents: Flows) -> Flows:
-        values, masks = [], []
-        for piece, tangent in zip(node.inputs, tangents, strict=True):
-            values.append(full_like(piece, 0) if tangent is None else tangent.settled())
-            if tangent is None or tangent.mask is None:
-                masks.append(full_like(piece, tangent is not None, BOOL))
-            else:
-                masks.append(tangent.mask)
-        value = concat(values, node.attrs.axis)
+        value = concat(list(map(value_of, tangents, node.inputs)), node.attrs.axis)
         if all(tangent is not None and tangent.mask is None for tangent in tangents):
             return [Flow(value)]
+        masks = list(map(mask_of, tangents, node.inputs))
         return [Flow(value, concat(masks, node.attrs.axis), zeroed=True)]
 
     def pull_one(self, node: Node, cotangent: Flow, position: int) -> Flow:

@@ -8,7 +8,7 @@ from typing import Any, SupportsInt
 import numpy as np
 
 from gradwire_ops.errors import InvalidRequestError, Reason
-from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.graph.primitive import Form, General, Rounding
 from gradwire_ops.graph.shaping import ELEMENTWISE, Groups, IndexValues, Shaping, numbered
 from gradwire_ops.primitives.arithmetic import equal, where
@@ -22,7 +22,7 @@ from gradwire_ops.primitives.views import (
     reshape,
 )
 from gradwire_ops.tensor.blocks import blocks
-from gradwire_ops.tensor.dense import Array
+from gradwire_ops.tensor.dense import Array, Shape
 
 # In multiply-adds: the most of a batch that LAPACK is given at once, and starting one matrix.
 _LONGEST_CALL, _MATRIX_COST = 2**31, 2**10
@@ -69,9 +69,13 @@ def _lower_half(x: Node) -> Node:
     return where(row > column, x, where(equal(row, column), x * 0.5, 0))
 
 
+def on_diagonal(graph: Graph, shape: Shape) -> Node:
+    """True on the diagonal of each matrix of that shape."""
+    return equal(*(positions(graph, shape, len(shape) - back) for back in (2, 1)))
+
+
 def _identity_like(node: Node, x: Node) -> Node:
-    row, column = (positions(x.graph, x.shape, x.ndim - back) for back in (2, 1))
-    return where(equal(row, column), 1, x.filled(0))
+    return where(on_diagonal(x.graph, x.shape), 1, x.filled(0))
 
 
 def _symmetric(x: Node) -> Node:

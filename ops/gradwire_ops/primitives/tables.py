@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire_ops.graph.flow import Flow
+from gradwire_ops.graph.flow import Flow, mask_of, value_of
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Flows, Form, Linear, Primitive, Rounding
 from gradwire_ops.graph.shaping import (
@@ -26,7 +26,7 @@ from gradwire_ops.primitives.arithmetic import equal
 from gradwire_ops.primitives.leaves import UNSET, constant, filled, iota, quantity
 from gradwire_ops.primitives.views import broadcast, reshape, with_rank
 from gradwire_ops.tensor.dense import Array, Shape, row_major
-from gradwire_ops.tensor.dtypes import BOOL, COMPLEXES, INEXACT, INT64
+from gradwire_ops.tensor.dtypes import COMPLEXES, INEXACT, INT64
 
 
 class Window(NamedTuple):
@@ -90,12 +90,6 @@ def _valid_starts(node: Node, starts: Node, taken: Node) -> Node:
     return taken.by_row(starts, 0) if starts.ndim > node.inputs[-1].ndim else starts
 
 
-def _mask_of(flow: Flow | None, like: Node) -> Node:
-    if flow is None or flow.mask is None:
-        return like.filled(flow is not None, BOOL)
-    return flow.mask
-
-
 def _written(
     like: Node, table: Flow | None, starts: Node, window: Window, part: Flow | None, adds: bool
 ) -> Flow | None:
@@ -103,11 +97,10 @@ def _written(
     if part is None and adds:
         return table
     nothing = constant(like.graph, 0, like.dtype, window.shape)
-    before = like.filled(0) if table is None else table.settled()
-    value = write(before, starts, window, nothing if part is None else part.settled(), adds)
+    value = write(value_of(table, like), starts, window, value_of(part, nothing), adds)
     if table is not None and table.mask is None and (adds or (part and part.mask is None)):
         return Flow(value)
-    mask = write(_mask_of(table, like), starts, window, _mask_of(part, nothing), adds)
+    mask = write(mask_of(table, like), starts, window, mask_of(part, nothing), adds)
     return Flow(value, mask, zeroed=True)
 
 

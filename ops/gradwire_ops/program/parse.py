@@ -68,7 +68,7 @@ def _parse(text: str, source: Source) -> Program:
             raise InvalidProgramError(unknown_name("function", name, known)).at(place)
     # Where functions are values, an op's name may stand for the op.
     as_values = FUNCTIONS if reader.has_functions or not names.calls.keys() <= FUNCTIONS else ()
-    ordered = sorted(inputs.places, key=lambda name: position_of(names.reads[name]))
+    ordered = sorted(inputs.names, key=lambda name: position_of(names.reads[name]))
     return Program(
         text,
         names.finished("the program", steps),
@@ -76,7 +76,7 @@ def _parse(text: str, source: Source) -> Program:
         tuple(name for name in ordered if name in inputs.certain and name not in as_values),
         results,
         inputs.indices,
-        tuple(name for name in inputs.unless_assigned if name not in inputs.places),
+        tuple(name for name in inputs.unless_assigned if name not in inputs.names),
         reader.size,
     )
 

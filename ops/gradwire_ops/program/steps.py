@@ -42,6 +42,14 @@ class Step(NamedTuple):
     def gives_value(self) -> bool:
         return self.action.value < Action.STORE.value
 
+    def may_reach(self, way_out: Action) -> bool:
+        """Whether it holds a `RETURN`, or a `BREAK` of the loop around it."""
+        if self.action is Action.IF:
+            return any(step.may_reach(way_out) for side in self.subject for step in side)
+        if self.action is Action.FOR and way_out is Action.RETURN:
+            return any(step.may_reach(way_out) for step in self.subject.body)
+        return self.action is way_out
+
 
 Block: TypeAlias = tuple[Step, ...]
 
@@ -79,16 +87,9 @@ class Repetition(NamedTuple):
     @property
     def may_leave(self) -> bool:
         """Whether `break` or `return` may end it early."""
-        return _has(self.body, (Action.BREAK, Action.RETURN))
-
-
-def _has(block: Block, actions: tuple[Action, ...]) -> bool:
-    return any(
-        step.action in actions
-        or (step.action is Action.IF and any(_has(side, actions) for side in step.subject))
-        or (step.action is Action.FOR and _has(step.subject.body, (Action.RETURN,)))
-        for step in block
-    )
+        return any(
+            step.may_reach(Action.BREAK) or step.may_reach(Action.RETURN) for step in self.body
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +97,7 @@ class Definition:
     """A function, a comprehension, or the program itself.
 
     It has its own `variables`, of which some are defined as `functions`. Of the names around it,
-    it `reads` some, each first at the place given, and `calls` others. Its `targets`
-    are differentiated by `grad` or the like.
+    it `reads` some and `calls` others. Its `targets` are differentiated by `grad` or the like.
     """
 
     name: str
@@ -107,7 +107,7 @@ class Definition:
     parameters: tuple[str, ...] = ()
     positional: int = 0
     with_defaults: tuple[str, ...] = ()
-    reads: dict[str, str] = field(default_factory=dict)
+    reads: tuple[str, ...] = ()
     calls: frozenset[str] = frozenset()
     functions: frozenset[str] = frozenset()
 

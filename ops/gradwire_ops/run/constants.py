@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Mapping
 from gradwire_ops.errors import InvalidRequestError, quoted, unknown_name
 from gradwire_ops.program.steps import Program
 from gradwire_ops.program.text.reserved import is_reserved, why_reserved
+from gradwire_ops.program.values.folding import MAX_BITS
 from gradwire_ops.tensor.dense import MAX_RANK
 
 # Items and characters, in all. More belong in a tensor.
@@ -25,8 +26,9 @@ def frozen_constants(attrs: Mapping[str, object]) -> tuple[tuple[str, Hashable],
             raise InvalidRequestError(f"attrs {problem}: send data as inputs", f"attrs.{name}")
         if isinstance(value, list | tuple):
             return tuple(frozen(name, item, depth + 1) for item in value)
+        is_too_large = isinstance(value, int) and value.bit_length() > MAX_BITS
         for kind in (bool, int, float, str):
-            if isinstance(value, kind) and (kind is not int or abs(value) < 2**1023):  # type: ignore[arg-type]
+            if isinstance(value, kind) and not is_too_large:
                 return kind(value)
         raise InvalidRequestError(
             f"the constant {quoted(name)} must be a number, a boolean, a string or a list of "

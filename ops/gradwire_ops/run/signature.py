@@ -50,8 +50,11 @@ def signature_of(call: Call) -> Signature:
         raise InvalidRequestError(
             f"the request has {len(call.inputs)} tensors; the limit is {MAX_TENSORS}", "inputs"
         )
-    if isinstance(call.target, Op):
-        attrs = tuple(call.target.checked_attrs(call.attrs).items()) if call.attrs else ()
+    attrs: tuple[tuple[str, Hashable], ...]
+    if not call.attrs:
+        attrs = ()
+    elif isinstance(call.target, Op):
+        attrs = tuple(call.target.checked_attrs(call.attrs).items())
     else:
         attrs = frozen_constants(call.attrs)
     # In one order however they were sent, since the order of addition decides the last bit.

@@ -8,6 +8,7 @@ import msgspec
 from gradwire.wire.budget import Reading, blaming, check_name
 from gradwire.wire.fields import NAMES, Fields, checked, merge, read_field
 from gradwire.wire.json.reader import JSON
+from gradwire.wire.syntax import DECODE_ERRORS
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted, unknown_name
 
@@ -47,7 +48,7 @@ def constant_from_text(text: str) -> object:
     """A program's constant where only text can be given: JSON, or else the string itself."""
     try:
         return msgspec.json.decode(text)
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except DECODE_ERRORS:
         return text
 
 

@@ -9,19 +9,10 @@ import pytest
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.errors import ShapeMismatchError, StoppedError
 from tests.cuda.calls import answer, call_of, forward, on_both_engines
+from tests.ops.test_loops import SWINGS
 from tests.program.comparing import MODES, assert_as_in_python
 from tests.program.loop_settings import with_short_segments
 from tests.program.random_control import random_control
-
-SWINGS = """
-def swing(u):
-    for i in range(60):
-        u = stack([u[0] + u[1] / 9, u[1] - sin(u[0]) / 9])
-        if u[0] > 0.9:
-            break
-    return u * i
-vmap(swing)(x)
-"""
 
 
 def _run(runtime, source, mode, inputs, **fields):

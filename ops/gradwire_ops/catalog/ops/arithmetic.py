@@ -57,10 +57,17 @@ def _remainder_value(x: Node, y: Node) -> Node:
     if x.dtype in INEXACT:
         rest = apply(_FMOD, x, y)
         return where(equal(rest, 0), copysign(0, y), where((rest < 0) ^ (y < 0), rest + y, rest))
-    # The processor traps on these divisors, and both leave nothing.
-    traps = equal(y, 0) | equal(y, -1) if x.dtype in dtypes.SIGNED else equal(y, 0)
-    rest = apply(_FMOD, x, where(traps, 1, y))
-    return where(not_equal(rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+    rest = apply(_FMOD, x, _safe_divisor(y))
+    return where(_has_other_sign(rest, y), rest + y, rest)
+
+
+def _safe_divisor(y: Node) -> Node:
+    """1 for the integers on which the processor traps. Like it, they leave no remainder."""
+    return where(equal(y, 0) | equal(y, -1) if y.dtype in dtypes.SIGNED else equal(y, 0), 1, y)
+
+
+def _has_other_sign(rest: Node, y: Node) -> Node:
+    return not_equal(rest, 0) & ((rest < 0) ^ (y < 0))
 
 
 def _whole_quotient(rest: Node, x: Node, y: Node) -> Node:
@@ -82,10 +89,10 @@ def floor_quotient(x: Node, y: Node) -> Node:
 
 def _floor_quotient_value(x: Node, y: Node) -> Node:
     is_negation = equal(y, -1) if x.dtype in dtypes.SIGNED else full_like(y, False, BOOL)
-    divisor = where(equal(y, 0) | is_negation, 1, y)
+    divisor = _safe_divisor(y)
     rest = apply(_FMOD, x, divisor)
     towards_zero = quotient(x - rest, divisor)
-    floored = where(not_equal(rest, 0) & ((rest < 0) ^ (y < 0)), towards_zero - 1, towards_zero)
+    floored = where(_has_other_sign(rest, y), towards_zero - 1, towards_zero)
     return where(equal(y, 0), 0, where(is_negation, -x, floored))
 
 

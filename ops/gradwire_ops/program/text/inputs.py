@@ -1,6 +1,6 @@
 """Which of a program's names are inputs, and which of those end up as indices."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -14,11 +14,10 @@ class Inputs:
     """Runs the program's own steps on sets of inputs, held as bit masks, in place of values.
 
     A function reads its outer names where it is first mentioned. Indices are not followed into it.
-    `places` has the first mention of each input, and `certain` those that every run reaches.
+    `certain` are the inputs that every run reaches.
     """
 
     def __init__(self, main: Block) -> None:
-        self.places: dict[str, str] = {}
         self.certain: set[str] = set()
         self.unless_assigned: dict[str, None] = {}
         self._bits: dict[str, int] = {}
@@ -32,6 +31,10 @@ class Inputs:
             self._mention(name)
 
     @property
+    def names(self) -> Collection[str]:
+        return self._bits.keys()
+
+    @property
     def indices(self) -> frozenset[str]:
         return frozenset(name for name, bit in self._bits.items() if bit & self._indexing)
 
@@ -40,32 +43,32 @@ class Inputs:
         for step in block:
             operands = [stack.pop() for _ in range(step.arity)][::-1]
             if step.action is Action.LOAD:
-                stack.append(self._read(step.subject, step.origin, is_certain))
+                stack.append(self._read(step.subject, is_certain))
             elif step.action is Action.DEFINE:
                 stack.append(step.subject)
             elif step.action is Action.TUPLE:
                 stack.append(tuple(map(self._mask, operands)))
             elif step.action is Action.STORE:
                 for target in step.subject:
-                    self._store(target, operands[0], step.origin)
+                    self._store(target, operands[0])
             elif step.gives_value:
                 stack.append(self._computed(step, list(map(self._mask, operands))))
             else:
                 list(map(self._mask, operands))
                 self._statement(step)
-                is_certain = is_certain and not _may_return(step)
+                is_certain = is_certain and not step.may_reach(Action.RETURN)
         return stack
 
     def _statement(self, step: Step) -> None:
         if step.action is Action.UPDATE:
-            self._store(step.subject[0], 0, step.origin)
+            self._store(step.subject[0], 0)
         if step.action not in (Action.IF, Action.FOR):
             return
         before, sides = self._surely_assigned, []
         for block in step.subject if step.action is Action.IF else (step.subject.body, ()):
             self._surely_assigned = set(before)
             if step.action is Action.FOR and block:
-                self._store(step.subject.target, 0, step.origin)
+                self._store(step.subject.target, 0)
             self._run(block)
             sides.append(self._surely_assigned)
         self._surely_assigned = sides[0] & sides[1]
@@ -87,13 +90,13 @@ class Inputs:
             operands = []
         return reduce(or_, operands, 0)
 
-    def _store(self, target: Target, value: Any, place: str) -> None:
+    def _store(self, target: Target, value: Any) -> None:
         if isinstance(target, Unpacking):
             fits = isinstance(value, tuple) and len(value) == len(target.targets)
             for at, part in enumerate(target.targets):
-                self._store(part, value[at] if fits else 0, place)
+                self._store(part, value[at] if fits else 0)
         elif isinstance(target, Item):
-            self._read(target.name, place)
+            self._read(target.name)
             for index in target.indices:
                 found = self._mask(self._run(index)[0])
                 self._indexing |= found
@@ -104,7 +107,7 @@ class Inputs:
             self._values[target] = 0 if isinstance(value, Definition) else self._mask(value)
             self._surely_assigned.add(target)
 
-    def _read(self, name: str, place: str, is_certain: bool = False) -> int:
+    def _read(self, name: str, is_certain: bool = False) -> int:
         self._mention(name)
         if name in self._values:
             if name not in self._surely_assigned and name not in CONSTANTS:
@@ -112,7 +115,6 @@ class Inputs:
             return self._values[name]
         if name in CONSTANTS:
             return 0
-        self.places.setdefault(name, place)
         self.certain.update([name] if is_certain else [])
         return self._bits.setdefault(name, 1 << len(self._bits))
 
@@ -132,20 +134,8 @@ class Inputs:
             definition = pending.pop()
             for name in (*definition.reads, *definition.calls):
                 pending += self._unmentioned.pop(name, ())
-            for name, place in definition.reads.items():
-                self._read(name, place)
-
-
-def _may_return(step: Step) -> bool:
-    return any(inner.action is Action.RETURN for inner in _within(step))
-
-
-def _within(step: Step) -> Iterator[Step]:
-    yield step
-    if step.action in (Action.IF, Action.FOR):
-        for block in step.subject if step.action is Action.IF else [step.subject.body]:
-            for inner in block:
-                yield from _within(inner)
+            for name in definition.reads:
+                self._read(name)
 
 
 def _indices_position(function: str | None, keywords: Sequence[str], arity: int) -> int | None:

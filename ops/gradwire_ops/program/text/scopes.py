@@ -42,4 +42,4 @@ class Names:
             self.outer.targets |= self.targets.difference(self.variables)
         variables, targets = tuple(self.variables), frozenset(self.targets)
         signature |= {"calls": frozenset(calls), "functions": frozenset(self.functions)}
-        return Definition(name, body, variables, targets, reads=reads, **signature)
+        return Definition(name, body, variables, targets, reads=tuple(reads), **signature)

@@ -9,7 +9,7 @@ import numpy as np
 from gradwire_ops.errors import InvalidProgramError
 
 # Beyond this an integer is not even a float64.
-_MAX_BITS = 1023
+MAX_BITS = 1023
 
 FOLDABLE: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -29,7 +29,7 @@ def is_number(value: object) -> bool:
 
 
 def checked_number(value: Any) -> Any:
-    if type(value) is int and value.bit_length() > _MAX_BITS:
+    if type(value) is int and value.bit_length() > MAX_BITS:
         raise _too_large()
     return value
 
@@ -40,7 +40,7 @@ def fold(name: str, *numbers: Any) -> Any:
     if whole and name != "divide" and not (name == "pow" and numbers[1] < 0):
         if name in ("remainder", "floor_divide") and numbers[1] == 0:
             return 0
-        if name == "pow" and (abs(numbers[0]).bit_length() - 1) * numbers[1] > _MAX_BITS:
+        if name == "pow" and (abs(numbers[0]).bit_length() - 1) * numbers[1] > MAX_BITS:
             raise _too_large()
         return checked_number(FOLDABLE[name](*numbers))
     any_complex = any(type(number) is complex for number in numbers)
@@ -51,4 +51,4 @@ def fold(name: str, *numbers: Any) -> Any:
 
 
 def _too_large() -> InvalidProgramError:
-    return InvalidProgramError(f"this integer is too large: the limit is 2**{_MAX_BITS}")
+    return InvalidProgramError(f"this integer is too large: the limit is 2**{MAX_BITS}")

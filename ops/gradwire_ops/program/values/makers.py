@@ -14,6 +14,7 @@ from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.primitives.arithmetic import aligned, equal, where
 from gradwire_ops.primitives.casts import cast
 from gradwire_ops.primitives.leaves import constant, iota
+from gradwire_ops.primitives.linalg import on_diagonal
 from gradwire_ops.primitives.views import positions
 from gradwire_ops.program.values.arguments import bind_attrs, by_name
 from gradwire_ops.program.values.tensors import as_dense
@@ -39,7 +40,7 @@ class Maker(NamedTuple):
 
 def _eye(graph: Graph, n: int, dtype: DType) -> Node:
     check_not_negative("n", [n])
-    return cast(equal(positions(graph, (n, n), 0), positions(graph, (n, n), 1)), dtype)
+    return cast(on_diagonal(graph, (n, n)), dtype)
 
 
 def _arange(graph: Graph, n: int, stop: int | None, step: int, dtype: DType) -> Node:

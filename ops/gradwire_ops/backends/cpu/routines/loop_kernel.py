@@ -28,8 +28,6 @@ def run_loop_kernel(call: LibraryCall, workers: Workers) -> list[NativeCall]:
         assert found is not None
         return found
 
-    fields, threads = (
-        [rows, span * _WIDEST_VECTOR, *buffers],
-        threads_for(work, chunks, workers.count),
-    )
+    fields = rows, span * _WIDEST_VECTOR, *buffers
+    threads = threads_for(work, chunks, workers.count)
     return [NativeCall(LoopSource(code, rows > 1), fields, work, chunks, threads, refusal)]
