@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from gradwire_ops.control import closing
 from gradwire_ops.control.batching import batch_loop
 from gradwire_ops.control.forward import push_loop
@@ -13,7 +11,7 @@ from gradwire_ops.control.reverse import pull_loop
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Flows, Form, Primitive, Rounding, bundle
-from gradwire_ops.graph.shaping import Groups, Shaping
+from gradwire_ops.graph.shaping import Shaping
 from gradwire_ops.primitives.views import broadcast
 
 
@@ -42,10 +40,7 @@ def over_steps(measure: Callable[[Node], int]) -> Callable[[Node], int]:
 
 LOOP = _Loop(
     "loop",
-    Shaping(
-        batch=batch_loop,
-        dependence=lambda node, position, values: Groups(np.array(0), np.array(0)),
-    ),
+    Shaping(batch=batch_loop),
     attributes=("body", "limit"),
     form=Form.LOOP,
     rounding=Rounding.REPEATS,

@@ -10,18 +10,31 @@ from gradwire_ops.graph.node import Node
 from gradwire_ops.tensor.dense import Array, Shape, reduced_shape
 from gradwire_ops.tensor.dtypes import INT64
 
-# The data of a node that holds indices.
-IndexValues: TypeAlias = Callable[[Node], Array]
+
+class Span(NamedTuple):
+    """The least and the most that each index or condition can be: one array, if it is known.
+
+    Before the node's own axes comes one for the steps of a loop, or of extent 1.
+    """
+
+    low: Array
+    high: Array
+
+
+IndexValues: TypeAlias = Callable[[Node], Span]
 
 
 class Groups(NamedTuple):
     """An element of the result may depend on the elements of the input that have its number.
 
-    Each array broadcasts to its node's shape, and -1 is in no group.
+    Each array broadcasts to its node's shape, after an axis of steps if a `Span` gave it one.
+    -1 is in no group, and with `None` each element's number is its own position. If they are
+    `running`, a group is a lane, and no element depends on a later one.
     """
 
-    of_result: Array
-    of_input: Array
+    of_result: Array | None = None
+    of_input: Array | None = None
+    running: bool = False
 
 
 class Shaping(NamedTuple):
@@ -56,16 +69,23 @@ def numbered(shape: Shape, ignoring: Sequence[int] = ()) -> Array:
 
 
 def moved_from(node: Node, position: int, values: IndexValues) -> Groups:
-    """The dependence of a primitive that only moves elements, found by moving their numbers."""
+    """The dependence of a view, found by moving its elements' numbers."""
     assert node.op.evaluate is not None
-    numbers = numbered(node.inputs[position].shape)
-    operands = [
-        np.zeros(source.shape, INT64) if node.op.carries(at) else values(source)
-        for at, source in enumerate(node.inputs)
-    ]
-    operands[position] += numbers + 1  # Which leaves 0 for an element that comes from nowhere.
     on_numbers = Node(node.graph, node.op, node.inputs, node.attrs, INT64, node.shape)
-    return Groups(node.op.evaluate(np, on_numbers, *operands) - 1, numbers)
+    # From 1, which leaves 0 for an element that comes from nowhere.
+    return Groups(node.op.evaluate(np, on_numbers, numbered(node.inputs[0].shape) + 1) - 1)
+
+
+def reached(places: Span, extent: int) -> tuple[Array, Array | None]:
+    """Groups for some places in a table, and for its `extent` cells. Overlapping spans are one."""
+    low, high = places
+    if low is high:
+        return np.where((low >= 0) & (low < extent), low, -1), None
+    low, high = np.clip(low, 0, extent - 1), np.clip(high, 0, extent - 1)
+    starts, ends = (np.bincount(x.reshape(-1), minlength=extent) for x in (low, high))
+    still_open = np.cumsum(starts - ends)
+    cells = np.cumsum(np.concatenate([[0], still_open[:-1] == 0]))
+    return cells[low], cells
 
 
 def batch_lanes(node: Node, *inputs: Node) -> Node:
@@ -73,14 +93,13 @@ def batch_lanes(node: Node, *inputs: Node) -> Node:
     return node.remade(all_batched(node, inputs), axes=axes)
 
 
-def _same_lane(node: Node, position: int, values: IndexValues) -> Groups:
+def same_lane(node: Node, position: int, values: IndexValues) -> Groups:
     lanes = numbered(node.inputs[position].shape, node.attrs.axes)
     return Groups(lanes, lanes)
 
 
-def _same_element(node: Node, position: int, values: IndexValues) -> Groups:
-    elements = numbered(node.inputs[position].shape)
-    return Groups(elements, elements)
+def _up_to_itself(node: Node, position: int, values: IndexValues) -> Groups:
+    return same_lane(node, position, values)._replace(running=True)
 
 
 def _first_shape(attrs: Any, first: Node, *others: Node) -> Shape:
@@ -89,10 +108,11 @@ def _first_shape(attrs: Any, first: Node, *others: Node) -> Shape:
 
 UNSHAPED = Shaping()
 ELEMENTWISE = Shaping(
-    _first_shape, lambda node, *inputs: node.remade(all_batched(node, inputs)), _same_element
+    _first_shape, lambda node, *inputs: node.remade(all_batched(node, inputs)), lambda *_: Groups()
 )
-# These two have the attribute `axes`. A lane is the elements that differ only along those.
-WITHIN_LANES = Shaping(_first_shape, batch_lanes, _same_lane)
+# These have the attribute `axes`. A lane is the elements that differ only along those.
+WITHIN_LANES = Shaping(_first_shape, batch_lanes, same_lane)
+ALONG_LANES = WITHIN_LANES._replace(dependence=_up_to_itself)
 REDUCES_LANES = WITHIN_LANES._replace(
     shape=lambda attrs, first, *others: reduced_shape(first.shape, attrs.axes)
 )

@@ -8,8 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gradwire_ops.graph.node import OPERATORS, Node, Term
 from gradwire_ops.graph.primitive import Elementwise, Root, Rounding, Rule
+from gradwire_ops.graph.shaping import ELEMENTWISE, Groups, IndexValues, numbered
 from gradwire_ops.primitives.leaves import constant, full_like, is_constant
 from gradwire_ops.primitives.views import broadcast, broadcast_shapes, reshape
 from gradwire_ops.tensor.dtypes import BOOL, INEXACT, UNSIGNED, DType
@@ -161,6 +164,13 @@ def _sign(x: Node) -> Node:
     return where(x > 0, 1, where(x < 0, -1, abs(x)))
 
 
+def _where_chosen(node: Node, position: int, values: IndexValues) -> Groups:
+    always, ever = values(node.inputs[0])
+    if always is not ever:
+        return Groups()
+    return Groups(np.where(always == (position == 1), numbered(node.shape), -1))
+
+
 ADD = instruction("add", lambda t, *_: t, lambda t, *_: t)
 SUBTRACT = instruction("subtract", lambda t, *_: t, lambda t, *_: -t)
 MULTIPLY = instruction("multiply", lambda t, out, x, y: t * y, lambda t, out, x, y: t * x)
@@ -189,6 +199,7 @@ WHERE = instruction(
     None,
     lambda t, out, condition, x, y: t.only(condition),
     lambda t, out, condition, x, y: t.only(~condition),
+    shaping=ELEMENTWISE._replace(dependence=_where_chosen),
 )
 STOP_GRADIENT = formula("stop_gradient", lambda x: x, None, rounding=Rounding.UNCHANGED)
 # Its attribute tells one from another, so that equal values can have separate gradients.

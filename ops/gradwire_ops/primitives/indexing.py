@@ -15,10 +15,11 @@ from gradwire_ops.graph.shaping import (
     Groups,
     IndexValues,
     Shaping,
+    Span,
     all_batched,
     is_batched,
-    moved_from,
     numbered,
+    reached,
 )
 from gradwire_ops.primitives.arithmetic import where
 from gradwire_ops.primitives.casts import cast
@@ -112,12 +113,27 @@ def _table_shape(attrs: Any, values: Node, ids: Node) -> Shape:
     return (attrs.rows, *values.shape[1:])
 
 
+def _named_rows(ids: Span, table: Shape) -> tuple[Array, Array | None]:
+    """Groups for the rows that the ids name, and for the table."""
+    within = numbered(table[1:])
+
+    def spread(rows: Array) -> Array:
+        rows = rows.reshape(*rows.shape, *[1] * within.ndim)
+        return np.where(rows < 0, -1, rows * within.size + within)
+
+    named, cells = reached(ids, table[0])
+    return spread(named), None if cells is None else spread(cells)
+
+
+def _same_source(node: Node, position: int, values: IndexValues) -> Groups:
+    return Groups(*_named_rows(values(node.inputs[1]), node.inputs[0].shape))
+
+
 def _same_target(node: Node, position: int, values: IndexValues) -> Groups:
-    ids = values(node.inputs[1])
-    ids = _expand(ids, node.inputs[0].shape[0]) if node.op is SEGMENT_SUM else ids
-    cells = numbered(node.shape)
-    # One row too many, which the id -1 names.
-    return Groups(cells, np.concatenate([cells, np.full((1, *node.shape[1:]), -1)])[ids])
+    summed, ids = node.inputs
+    ids = expand_runs(ids, summed.shape[0]) if node.op is SEGMENT_SUM else ids
+    named, cells = _named_rows(values(ids), node.shape)
+    return Groups(cells, named)
 
 
 def _evaluate_gather(xp: Any, node: Node, table: Any, ids: Any) -> Any:
@@ -156,7 +172,7 @@ def _scatter_scratch(node: Node) -> int:
 
 GATHER = Linear(
     "gather",
-    Shaping(lambda attrs, table, ids: (*ids.shape, *table.shape[1:]), _batch_gather, moved_from),
+    Shaping(lambda attrs, table, ids: (*ids.shape, *table.shape[1:]), _batch_gather, _same_source),
     rounding=Rounding.MOVES,
     form=Form.GATHER,
     evaluate=_evaluate_gather,

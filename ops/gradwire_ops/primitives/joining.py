@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+import numpy as np
+
 from gradwire_ops.graph.flow import Flow, mask_of, value_of
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Flows, Primitive, Rounding
-from gradwire_ops.graph.shaping import Shaping, all_batched, moved_from
+from gradwire_ops.graph.shaping import Groups, IndexValues, Shaping, all_batched
 from gradwire_ops.primitives.arithmetic import where
 from gradwire_ops.primitives.leaves import full_like
 from gradwire_ops.primitives.views import pad_axis, resized, slice_axis
@@ -39,6 +41,12 @@ def _by_padding(node: Node) -> Node | None:
     return result
 
 
+def _own_place(node: Node, position: int, values: IndexValues) -> Groups:
+    places = list(np.indices(node.inputs[position].shape, sparse=True))
+    places[node.attrs.axis] += node.attrs.edges[position]
+    return Groups(None, np.ravel_multi_index(places, node.shape))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class _Concat(Primitive):
     @property
@@ -62,7 +70,7 @@ CONCAT = _Concat(
     Shaping(
         lambda attrs, first, *others: resized(first.shape, attrs.axis, attrs.edges[-1]),
         lambda node, *pieces: concat(all_batched(node, pieces), node.attrs.axis + 1),
-        moved_from,
+        _own_place,
     ),
     attributes=("axis", "edges"),
     rounding=Rounding.MOVES,

@@ -6,7 +6,7 @@ from typing import Any
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form, General, Linear, Rounding
-from gradwire_ops.graph.shaping import REDUCES_LANES, WITHIN_LANES
+from gradwire_ops.graph.shaping import ALONG_LANES, REDUCES_LANES
 from gradwire_ops.primitives.arithmetic import equal, stop_gradient
 from gradwire_ops.primitives.casts import cast
 from gradwire_ops.primitives.views import SUM, broadcast, flip, sum_over
@@ -88,7 +88,7 @@ MAX = _extremum_primitive("max")
 MIN = _extremum_primitive("min")
 CUMSUM = Linear(
     "cumsum",
-    WITHIN_LANES,
+    ALONG_LANES,
     attributes=("axes",),
     rounding=Rounding.RUNNING_SUM,
     evaluate=_evaluate_cumsum,

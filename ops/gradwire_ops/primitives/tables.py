@@ -18,9 +18,10 @@ from gradwire_ops.graph.shaping import (
     Groups,
     IndexValues,
     Shaping,
+    Span,
     is_batched,
-    moved_from,
     numbered,
+    reached,
 )
 from gradwire_ops.primitives.arithmetic import equal
 from gradwire_ops.primitives.leaves import UNSET, constant, filled, iota, quantity
@@ -185,13 +186,31 @@ def _evaluate_write(xp: Any, node: Node, table: Array, part: Array, starts: Arra
     return table
 
 
+def _in_window(node: Node, values: IndexValues) -> tuple[Array, Array | None]:
+    """Groups for the part, and for the table."""
+    table, (low, high) = node.inputs[0], values(node.inputs[-1])
+    positions = np.broadcast_to(node.attrs.window.positions(), node.attrs.window.shape)
+    if low is high:
+        places = low + positions
+        return reached(Span(places, places), table.size)
+    # The whole window stays within the table, which keeps the rows of a batch apart.
+    room = table.size - 1 - int(positions.max())
+    ends = (np.clip(start, 0, room) + positions for start in (low, high))
+    part, cells = reached(Span(*ends), table.size)
+    return part, None if cells is None else cells.reshape(table.shape)
+
+
 def _written_from(node: Node, position: int, values: IndexValues) -> Groups:
-    if not node.attrs.adds:
-        return moved_from(node, position, values)
-    cells = numbered(node.shape)
-    return Groups(
-        cells, values(node.inputs[2]) + node.attrs.window.positions() if position else cells
-    )
+    if node.attrs.adds and not position:
+        return Groups()
+    part, cells = _in_window(node, values)
+    if node.attrs.adds or cells is not None or len(part) > 1:  # Nothing is surely overwritten.
+        return Groups(cells, part) if position else Groups()
+    writers = np.full(node.size + 1, -1)
+    writers[part.reshape(-1)] = np.arange(part.size)
+    if position:
+        return Groups(None, np.where(writers[part] == numbered(part.shape), part, -1))
+    return Groups(None, np.where(writers[:-1].reshape(node.shape) < 0, numbered(node.shape), -1))
 
 
 def _scratch(node: Node) -> int:
@@ -201,7 +220,11 @@ def _scratch(node: Node) -> int:
 
 READ = _Read(
     "read",
-    Shaping(lambda attrs, table, starts: attrs.window.shape, _batch_read, moved_from),
+    Shaping(
+        lambda attrs, table, starts: attrs.window.shape,
+        _batch_read,
+        lambda node, position, values: Groups(*_in_window(node, values)),
+    ),
     attributes=("window",),
     form=Form.GATHER,
     rounding=Rounding.MOVES,

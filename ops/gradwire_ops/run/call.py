@@ -29,3 +29,6 @@ class Call:
     dry_run: bool = False
     keep: frozenset[str] = frozenset()
     stored: frozenset[str] = frozenset()
+    wrt: Sequence[str] | None = None
+    layout: str | None = None
+    vmap: Sequence[str] | Sequence[Sequence[str]] | None = None

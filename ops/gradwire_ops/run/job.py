@@ -13,6 +13,7 @@ from gradwire_ops.graph.node import Node
 from gradwire_ops.interruption import interruptible
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.checks import InputCheck, needed_values
+from gradwire_ops.sparsity.scheme import Structure
 from gradwire_ops.tensor.dense import DeviceArray
 from gradwire_ops.tensor.dtypes import OPAQUE
 from gradwire_ops.tensor.sparse import Sparse
@@ -37,6 +38,7 @@ class Prepared:
     executable: Executable | None
     reads: tuple[str, ...]
     warnings: tuple[Advice, ...]
+    wrt: tuple[str, ...]
 
 
 class Job:
@@ -47,12 +49,14 @@ class Job:
     `origin` is the place in a program that makes the largest tensor, if there is one.
     """
 
-    def __init__(self, call: Call, prepared: Prepared, workers: Workers) -> None:
+    def __init__(
+        self, call: Call, prepared: Prepared, workers: Workers, structure: Structure | None = None
+    ) -> None:
         for check in prepared.checks:
             check.verify(call.inputs)
         self.outputs, self.device, self.engine = prepared.outputs, prepared.device, prepared.engine
         self.work, self.origin, self.peak_bytes = prepared.work, prepared.origin, 0
-        self.warnings, self.is_brief = prepared.warnings, False
+        self.warnings, self.wrt, self.is_brief = prepared.warnings, prepared.wrt, False
         self._keep, self._workers = call.keep, workers
         self._executable = executable = prepared.executable
         self._inputs: list[Any] = []
@@ -62,7 +66,11 @@ class Job:
             self.is_brief = executable.is_brief or (
                 prepared.is_trivial and self.engine == "reference"
             )
-            self._inputs = list(map(call.inputs.__getitem__, prepared.reads))
+            tensors = call.inputs
+            if structure is not None:  # It is held here even if the cache lets it go.
+                tensors = {**tensors, **structure.tensors}
+                self.peak_bytes += structure.nbytes
+            self._inputs = list(map(tensors.__getitem__, prepared.reads))
             for at, value in enumerate(self._inputs):
                 if type(value) is not np.ndarray or not value.flags.carray:
                     self._adapt(at, executable)

@@ -1,4 +1,4 @@
-"""The four modes, and what the names of a request's tensors mean in each."""
+"""The modes, and what the names of a request's tensors mean in each."""
 
 from collections.abc import Collection, Iterable, Sequence
 from enum import Enum
@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from gradwire_ops.catalog.declaring.declaration import MODES
 from gradwire_ops.errors import InvalidRequestError, UnknownModeError, quoted, unknown_name
+
+# An op has these if it has `grad`.
+MATRIX_MODES = ("jacobian", "hessian")
+ALL_MODES = MODES + MATRIX_MODES
+LAYOUTS = ("dense", "csr")
 
 
 class Role(Enum):
@@ -17,6 +22,8 @@ class Role(Enum):
     DIRECTION = "the incoming gradient of the gradient of"
     SEED_GRADIENT = "the gradient of the incoming gradient of"
     TANGENT = "the tangent of"
+    JACOBIAN = "the Jacobian of"
+    HESSIAN = "the Hessian"
 
 
 class Meaning(NamedTuple):
@@ -28,7 +35,7 @@ class Meaning(NamedTuple):
         return _SPELLINGS[self.role].format(self.subject)
 
     def __str__(self) -> str:
-        return f"{self.role.value} {quoted(self.subject)}"
+        return f"{self.role.value} {quoted(self.subject)}" if self.subject else self.role.value
 
 
 _SPELLINGS = {
@@ -38,19 +45,37 @@ _SPELLINGS = {
     Role.DIRECTION: "grad_{}_grad",
     Role.SEED_GRADIENT: "grad_{}_grad",
     Role.TANGENT: "tangent_{}",
+    Role.JACOBIAN: "jacobian_{}",
+    Role.HESSIAN: "hessian",
 }
 
 
 def check_mode(mode: str) -> None:
-    if mode not in MODES:
-        raise UnknownModeError(unknown_name("mode", mode, MODES))
+    if mode not in ALL_MODES:
+        raise UnknownModeError(unknown_name("mode", mode, ALL_MODES))
+
+
+def check_options(mode: str, wrt: Sequence[str] | None, layout: str | None) -> None:
+    if wrt is not None and mode in ("forward", "jvp"):
+        raise InvalidRequestError(
+            f"wrt has no meaning in {mode} mode: it is for grad, double-grad, jacobian and hessian",
+            "wrt",
+        )
+    if wrt is not None and (not wrt or len(set(wrt)) < len(wrt)):
+        raise InvalidRequestError("wrt must name at least one input, each once", "wrt")
+    if layout is not None and layout not in LAYOUTS:
+        raise InvalidRequestError(unknown_name("layout", layout, LAYOUTS), "layout")
+    if layout is not None and mode not in MATRIX_MODES:
+        raise InvalidRequestError(
+            f"layout has no meaning in {mode} mode: it is for jacobian and hessian", "layout"
+        )
 
 
 def derivatives_taken(mode: str, inputs: Iterable[str], results: Iterable[str]) -> list[Meaning]:
     """What a request may send beside the inputs themselves."""
     if mode == "jvp":
         return _each(Role.TANGENT, inputs)
-    seeds = [] if mode == "forward" else _each(Role.SEED, results)
+    seeds = [] if mode in ("forward", "jacobian") else _each(Role.SEED, results)
     return seeds + _each(Role.DIRECTION, inputs) if mode == "double-grad" else seeds
 
 
@@ -62,6 +87,10 @@ def default_outputs(
         return _each(Role.VALUE, results) + _each(
             Role.TANGENT, differentiable if mode == "jvp" else ()
         )
+    if mode == "jacobian":
+        return _each(Role.VALUE, results) + _each(Role.JACOBIAN, differentiable)
+    if mode == "hessian":
+        return [Meaning(Role.HESSIAN, "")]
     second = differentiable if mode == "double-grad" else ()
     return _each(Role.GRADIENT, inputs) + _each(Role.SEED_GRADIENT, second)
 

@@ -16,9 +16,11 @@ from gradwire_ops.run.devices import DeviceInfo, Devices
 from gradwire_ops.run.explanation import Explanation
 from gradwire_ops.run.job import Job, Prepared
 from gradwire_ops.run.mistakes import with_float_input
-from gradwire_ops.run.signature import Signature, key_of, signature_of
+from gradwire_ops.run.signature import PASS_BYTES, Signature, key_of, signature_of
+from gradwire_ops.run.structures import Structures
 from gradwire_ops.run.trace import Trace, trace
 from gradwire_ops.run.workload import Workload
+from gradwire_ops.sparsity.scheme import Structure
 from gradwire_ops.tensor.dense import ShapeOnly
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Tensor, device_of
@@ -40,6 +42,7 @@ class Runtime:
 
     `own_blas` pins BLAS to one thread wherever a job runs, and splits matrix products over the
     runtime's threads instead: two pools that take turns slow each other down.
+    `max_memory` is the caller's budget. A matrix's chunks and the cache of patterns take a share.
     """
 
     def __init__(
@@ -48,14 +51,18 @@ class Runtime:
         own_blas: bool = False,
         max_gpu_memory: int | None = None,
         require_gpu: bool = False,
+        max_memory: int = 2**32,
     ) -> None:
         self._devices = Devices(threads, own_blas, max_gpu_memory, require_gpu)
         self._graphs: BoundedCache[_Traced] = BoundedCache(_GRAPH_CACHE_BYTES)
         self._plans: BoundedCache[Prepared] = BoundedCache(_PLAN_CACHE_BYTES)
+        self._structures = Structures(self._devices.cpu.compiler, max_memory)
+        self._pass_bytes = min(PASS_BYTES, max_memory // 8)
         self._caches: dict[str, BoundedCache[Any]] = {
             "programs": PROGRAM_CACHE,
             "graphs": self._graphs,
             "plans": self._plans,
+            "structures": self._structures.cache,
             **self._devices.caches,
         }
 
@@ -85,11 +92,13 @@ class Runtime:
 
         Another `tracer`, which must be hashable, computes something else from the same call.
         """
-        return Job(call, self._plan(call, tracer), self._devices.workers)
+        structure = None if call.dry_run else self._structure(call)
+        return Job(call, self._plan(call, tracer, structure), self._devices.workers, structure)
 
     def explain(self, call: Call) -> Explanation:
-        """Only the dtypes and shapes of its inputs are looked at."""
-        return Explanation.of(self._plan(replace(call, dry_run=False), trace))
+        """Only the dtypes and shapes of its inputs are looked at, and what a pattern rests on."""
+        call = replace(call, dry_run=False)
+        return Explanation.of(self._plan(call, trace, self._structure(call)))
 
     def prepare_quick(self, call: Call) -> Job | None:
         """The same job, if it is planned for the CPU and takes no time to prepare."""
@@ -97,7 +106,8 @@ class Runtime:
             return None
         if self._devices.has_gpus and any(device_of(x) != "cpu" for x in call.inputs.values()):
             return None
-        prepared = self._plans.get((key_of(call), trace, "cpu", call.engine), count_miss=False)
+        key = key_of(call), trace, "cpu", call.engine, None
+        prepared = self._plans.get(key, count_miss=False)
         if prepared is None or (prepared.checks and not prepared.is_trivial):
             return None
         if prepared.repays_gpu and call.device == "auto" and not call.stored:
@@ -121,17 +131,37 @@ class Runtime:
     def close(self) -> None:
         self._devices.close()
 
-    def _plan(self, call: Call, tracer: Callable[[Signature], Trace]) -> Prepared:
-        signature = signature_of(call)
+    def _structure(self, call: Call) -> Structure | None:
+        if call.layout != "csr":
+            return None
+        signature = signature_of(call, self._pass_bytes)
+        described, workload = self._traced(call, signature, trace)
+        if not described.awaits_scheme:
+            return None
+        workload.check_possible()
+        for check in described.checks:
+            check.verify(call.inputs)
+        return self._structures.find(signature, call.inputs, _weight(signature, 0))
+
+    def _traced(
+        self, call: Call, signature: Signature, tracer: Callable[[Signature], Trace]
+    ) -> _Traced:
         key = signature if tracer is trace else (signature, tracer)
         try:
-            traced = self._graphs.get(key) or self._keep_trace(key, signature, tracer(signature))
+            return self._graphs.get(key) or self._keep_trace(key, signature, tracer(signature))
         except IndexDtypeError as error:
             raise with_float_input(error, call) from None
+
+    def _plan(
+        self, call: Call, tracer: Callable[[Signature], Trace], structure: Structure | None
+    ) -> Prepared:
+        scheme = None if structure is None else structure.scheme
+        signature = signature_of(call, self._pass_bytes)._replace(scheme=scheme)
+        traced = self._traced(call, signature, tracer)
         choice = self._devices.choose(call, traced.workload)
         if call.dry_run:
             return self._prepared(traced, choice, None)
-        plan_key = key_of(call), tracer, choice[0], call.engine
+        plan_key = key_of(call), tracer, choice[0], call.engine, scheme
         prepared = self._plans.get(plan_key)
         if prepared is None:
             traced.workload.check_possible()
@@ -140,7 +170,7 @@ class Runtime:
             except GpuBudgetError:
                 if call.device != "auto":
                     raise
-                return self._plan(replace(call, device="cpu"), tracer)
+                return self._plan(replace(call, device="cpu"), tracer, structure)
             prepared = self._prepared(traced, choice, executable)
             self._plans.put(plan_key, prepared, _weight(signature, executable.nodes))
         return prepared
@@ -165,6 +195,7 @@ class Runtime:
             executable,
             tuple(node.attrs.name for node in (executable.inputs if executable else ())),
             found.warnings,
+            found.wrt,
         )
 
 

@@ -1,8 +1,8 @@
 """All of a call but its data: what tracing may know, and the key under which plans are cached."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gradwire_ops.errors import InvalidRequestError, InvalidTensorError
 from gradwire_ops.program.steps import Program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.constants import frozen_constants
+from gradwire_ops.sparsity.scheme import Scheme
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import BareList, Shape
 from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
@@ -18,6 +19,8 @@ from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, TensorSpec, spec_of
 
 MAX_TENSORS = 1024
+# More would be no faster, since it would not stay in any cache.
+PASS_BYTES = 32 * 2**20
 
 _ARRAYS = frozenset([np.ndarray])
 _DTYPE_AND_SHAPE = attrgetter("dtype", "shape")
@@ -43,9 +46,16 @@ class Signature(NamedTuple):
     cast: str | None
     # As values 0.0 equals -0.0 and 1 equals True; as text they differ.
     attrs_text: str
+    wrt: tuple[str, ...] | None
+    layout: str | None
+    vmap: tuple[tuple[str, ...], ...]
+    # These two are the runtime's: the memory for a chunk of a matrix's passes, and what a sparse
+    # one's pattern has led to.
+    pass_bytes: int
+    scheme: Scheme | None = None
 
 
-def signature_of(call: Call) -> Signature:
+def signature_of(call: Call, pass_bytes: int = PASS_BYTES) -> Signature:
     if len(call.inputs) > MAX_TENSORS:
         raise InvalidRequestError(
             f"the request has {len(call.inputs)} tensors; the limit is {MAX_TENSORS}", "inputs"
@@ -60,18 +70,27 @@ def signature_of(call: Call) -> Signature:
     # In one order however they were sent, since the order of addition decides the last bit.
     inputs = tuple([_describe(name, call.inputs[name], call) for name in sorted(call.inputs)])
     outputs = None if call.outputs is None else tuple(call.outputs)
-    return Signature(call.target, call.mode, inputs, attrs, outputs, call.cast, repr(attrs))
+    wrt = None if call.wrt is None else tuple(call.wrt)
+    asked = call.target, call.mode, inputs, attrs, outputs, call.cast, repr(attrs)
+    return Signature(*asked, wrt, call.layout, _levels(call.vmap), pass_bytes)
 
 
 def key_of(call: Call) -> Hashable:
     """It tells calls apart just as their signatures do, and is usually much quicker to make."""
     names = sorted(call.inputs)
     tensors = list(map(call.inputs.__getitem__, names))
-    if call.attrs or not _ARRAYS.issuperset(map(type, tensors)):
+    is_plain = call.wrt is call.layout is call.vmap is None and not call.attrs
+    if not (is_plain and _ARRAYS.issuperset(map(type, tensors))):
         return signature_of(call)
     outputs = None if call.outputs is None else tuple(call.outputs)
     target = call.target.source if type(call.target) is Program else call.target
     return target, call.mode, outputs, call.cast, *names, *map(_DTYPE_AND_SHAPE, tensors)
+
+
+def _levels(vmap: Sequence[Any] | None) -> tuple[tuple[str, ...], ...]:
+    if vmap is None:
+        return ()
+    return (tuple(vmap),) if all(type(name) is str for name in vmap) else tuple(map(tuple, vmap))
 
 
 def _describe(name: str, value: Input, call: Call) -> Sent:

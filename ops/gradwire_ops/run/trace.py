@@ -7,7 +7,13 @@ from typing import Any
 
 from gradwire_ops.advice import Advice, bounded
 from gradwire_ops.catalog.declaring.declaration import Op
-from gradwire_ops.catalog.declaring.operands import Value, as_node, carrier_of, reduction_axes
+from gradwire_ops.catalog.declaring.operands import (
+    Value,
+    as_node,
+    carrier_of,
+    common_dtype,
+    reduction_axes,
+)
 from gradwire_ops.control.pruning import pruned
 from gradwire_ops.control.sharing import shared
 from gradwire_ops.errors import (
@@ -15,12 +21,14 @@ from gradwire_ops.errors import (
     InvalidRequestError,
     NotDifferentiableError,
     RefusalError,
+    UnsupportedDtypeError,
     quoted,
     unknown_name,
 )
+from gradwire_ops.graph.body import Body
 from gradwire_ops.graph.node import Graph, Node
-from gradwire_ops.primitives.leaves import full_like
-from gradwire_ops.primitives.sparse import SparseNode
+from gradwire_ops.primitives.leaves import INPUT, full_like
+from gradwire_ops.primitives.sparse import SparseNode, to_dense
 from gradwire_ops.program.interpret import MissingInputError, interpret
 from gradwire_ops.program.of_op import operand_names, program_of
 from gradwire_ops.program.steps import Program
@@ -30,27 +38,35 @@ from gradwire_ops.program.values.tensors import as_tensor
 from gradwire_ops.run.binding import Binder
 from gradwire_ops.run.checks import InputCheck, ValidPattern
 from gradwire_ops.run.constants import check_constants
+from gradwire_ops.run.mapping import Mapped
+from gradwire_ops.run.matrices import Matrices
 from gradwire_ops.run.mistakes import missing_input, unknown_input
 from gradwire_ops.run.modes import (
+    MATRIX_MODES,
     Meaning,
     Role,
     by_name,
     check_mode,
+    check_options,
     default_outputs,
     derivatives_taken,
 )
 from gradwire_ops.run.signature import Signature
+from gradwire_ops.sparsity.problem import Problem
 from gradwire_ops.tensor.dense import Shape, reduced_shape
-from gradwire_ops.tensor.dtypes import INEXACT
+from gradwire_ops.tensor.dtypes import COMPLEXES, INEXACT, INTEGERS
 from gradwire_ops.tensor.values import TensorSpec
 from gradwire_ops.transforms.differentiate import gradients, tangents
+
+_OF_SEEDED = (Role.GRADIENT, Role.HESSIAN)
 
 
 @dataclass(frozen=True)
 class Trace:
     """`roots` follow `specs`: a node for a dense output, a pattern and values for a sparse one.
 
-    `indices` names the inputs that are used as such.
+    `indices` names the inputs that are used as such, and `wrt` those behind a matrix's columns.
+    One that `awaits_scheme` only describes its sparse matrices.
     """
 
     specs: dict[str, TensorSpec]
@@ -58,6 +74,8 @@ class Trace:
     checks: tuple[InputCheck, ...]
     warnings: tuple[Advice, ...] = ()
     indices: frozenset[str] = frozenset()
+    wrt: tuple[str, ...] = ()
+    awaits_scheme: bool = False
 
 
 def trace(signature: Signature, graph: Graph | None = None) -> Trace:
@@ -74,18 +92,33 @@ def trace(signature: Signature, graph: Graph | None = None) -> Trace:
             specs[meaning.name] = TensorSpec(roots[-1].dtype, value.shape)
     patterns = [ValidPattern(sent.name) for sent in signature.inputs if sent.sparse is not None]
     checks = *patterns, *tracer.binder.checks
-    return Trace(specs, tuple(pruned(shared(roots))), checks, tracer.warnings(), tracer.indices)
+    return Trace(
+        specs,
+        tuple(pruned(shared(roots))),
+        checks,
+        tracer.warnings(),
+        tracer.indices,
+        tuple(tracer.wrt) if signature.mode in MATRIX_MODES else (),
+        signature.layout == "csr" and signature.scheme is None and bool(tracer.wanted_matrices),
+    )
+
+
+def matrix_problem(signature: Signature) -> Problem:
+    """In a graph of its own, to which an analysis may add."""
+    return _Tracer(signature, Graph()).problem
 
 
 class _Tracer:
     def __init__(self, signature: Signature, graph: Graph) -> None:
         check_mode(signature.mode)
+        check_options(signature.mode, signature.wrt, signature.layout)
         self.mode = signature.mode
         self.sent = {sent.name: sent for sent in signature.inputs}
         target, constants = signature.target, dict(signature.attrs)
         if isinstance(target, Op):
             program, constants = program_of(target, constants, self.sent), {}
-            self.label, self.through_integers = target.name, target.differentiates_integers
+            self.label = target.name
+            self.through_integers = target.differentiates_integers and self.mode not in MATRIX_MODES
             offered, self.variables = operand_names(target, self.sent), program.results
         else:
             program, self.label, self.through_integers = target, "the program", False
@@ -101,26 +134,32 @@ class _Tracer:
             self.forward = interpret(program, graph, partial(self._bind, names), constants)
         except MissingInputError as error:
             raise self._missing(target, error.detail) from None
-        self.inputs, self.values = self.forward.inputs, self.forward.values
+        self.inputs, values = self.mapped.inputs, self.forward.values
+        self.values = {name: self.mapped.for_all(name, values[name]) for name in self.results}
         self.xs = [name for name, value in self.inputs.items() if self._differentiable(value)]
         self.rs = [name for name in self.results if self._differentiable(self.values[name])]
         if self.mode != "forward":
             self._check_differentiable(target)
+        self.wrt = self._choose_wrt(signature.wrt)
         self.seeds: dict[str, Node] = {}
         self.directions: dict[str, Node] = {}
         self._bind_derivatives()
         self.wanted = self._choose_outputs(signature.outputs)
+        self.wanted_matrices = [x for x in self.wanted if x.role in (Role.JACOBIAN, Role.HESSIAN)]
 
     def output(self, meaning: Meaning) -> Value:
         role, subject = meaning
         if role is Role.VALUE:
-            value = self.values[subject]
+            value = self.forward.values[subject]
             try:
-                return as_tensor(self.binder.graph, value)
+                tensor = as_tensor(self.binder.graph, value)
             except RefusalError:
                 problem = value.problem if isinstance(value, Unusable) else "is not a tensor"
                 problem = "was never assigned" if value is UNASSIGNED else problem
                 raise InvalidOutputError.of(subject, f"{quoted(subject)} {problem}") from None
+            return self.mapped.for_all(subject, tensor)
+        if meaning in self.wanted_matrices:
+            return self._matrices[self.wanted_matrices.index(meaning)]
         if role is Role.GRADIENT:
             of, found = self.inputs[subject], self._gradients[subject]
         else:
@@ -129,8 +168,8 @@ class _Tracer:
         return of.with_carrier(derivative) if isinstance(of, SparseNode) else derivative
 
     def warnings(self) -> tuple[Advice, ...]:
-        needed = [subject for role, subject in self.wanted if role is not Role.GRADIENT]
-        if any(role is Role.GRADIENT for role, _ in self.wanted):
+        needed = [subject for role, subject in self.wanted if role not in _OF_SEEDED]
+        if any(role in _OF_SEEDED for role, _ in self.wanted):
             needed += self._seeds()
         found = self.forward.warnings(needed)
         if self.mode in ("jvp", "double-grad") and not self.directions:
@@ -138,6 +177,29 @@ class _Tracer:
             problem = f"{self.mode} was sent no direction, so every derivative is 0"
             found.append(Advice("no_direction", f"{problem}: send one, such as {quoted(example)}"))
         return bounded(found)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """A sparse result has a Jacobian's row for each element, whether it is stored or not."""
+        if self.mode == "hessian":
+            results = [carrier_of(self.values[name]) for name in self._seeds()]
+        else:
+            values = (self.values[name] for _, name in self.wanted_matrices)
+            results = [to_dense(x) if isinstance(x, SparseNode) else as_node(x) for x in values]
+        body = Body(tuple(carrier_of(self.inputs[name]) for name in self.wrt), tuple(results))
+        whole = {name for name, x in self.inputs.items() if x.dtype in INTEGERS}
+        leaves = (node for node in body.steps if node.op is INPUT)
+        integers = [x for x in leaves if x.attrs.part == "pattern" or x.attrs.name in whole]
+        return Problem(body, self.mode == "hessian", integers)
+
+    @cached_property
+    def _matrices(self) -> Sequence[Value]:
+        seeds = [*self._seeds().values()] if self.mode == "hessian" else []
+        dtype, scheme = common_dtype(self.inputs[name] for name in self.wrt), self.signature.scheme
+        matrices = Matrices(self.problem, seeds, dtype, self.signature.pass_bytes)
+        if self.signature.layout != "csr":
+            return matrices.dense()
+        return matrices.described() if scheme is None else matrices.sparse(scheme)
 
     @cached_property
     def _gradients(self) -> dict[str, Node | None]:
@@ -178,7 +240,9 @@ class _Tracer:
     def _bind(self, names: Sequence[str], indices: frozenset[str]) -> dict[str, Value]:
         self.binder.checks.clear()
         self.indices = indices
-        return {name: self.binder.input(self.sent[name], name in indices) for name in names}
+        inputs = {name: self.binder.input(self.sent[name], name in indices) for name in names}
+        self.mapped = Mapped(self.signature.vmap, inputs)
+        return self.mapped.rows
 
     def _missing(self, target: Op | Program, name: str) -> InvalidRequestError:
         return InvalidRequestError(f"{self.label} {missing_input(target, name)}", f"inputs.{name}")
@@ -213,6 +277,25 @@ class _Tracer:
                 f"no {'result' if self.xs else 'input'} of {label} is floating or complex, so "
                 'there is nothing to differentiate; "cast": "float64" converts integer inputs'
             )
+        for name, value in [*self.inputs.items(), *self.values.items()]:
+            if value.dtype in COMPLEXES and self.mode in MATRIX_MODES:
+                raise UnsupportedDtypeError(
+                    f"{quoted(name)} is {value.dtype}, and {self.mode} mode takes real tensors "
+                    "only: make its real and imaginary parts separate tensors",
+                    f"inputs.{name}" if self.inputs.get(name) is value else None,
+                )
+
+    def _choose_wrt(self, names: Sequence[str] | None) -> Sequence[str]:
+        for name in names or ():
+            if name not in self.inputs:
+                raise InvalidRequestError(f"wrt: {unknown_name('input', name, self.xs)}", "wrt")
+            if name not in self.xs:
+                raise NotDifferentiableError(
+                    f"wrt names {quoted(name)}, which is {self.inputs[name].dtype} and so has no "
+                    'derivative; "cast": "float64" converts integer inputs other than indices',
+                    "wrt",
+                )
+        return names or self.xs
 
     def _bind_derivatives(self) -> None:
         taken = by_name(self.mode, self.variables, derivatives_taken(self.mode, self.xs, self.rs))
@@ -247,10 +330,11 @@ class _Tracer:
         return dropped, reduced_shape(x.shape, axes)
 
     def _choose_outputs(self, names: Sequence[str] | None) -> list[Meaning]:
-        defaults = default_outputs(self.mode, self.xs, self.results, self.rs)
-        offered = by_name(self.mode, self.variables, defaults)
+        modes = ("hessian", "grad") if self.mode == "hessian" else (self.mode,)
+        every = (x for mode in modes for x in default_outputs(mode, self.xs, self.results, self.rs))
+        offered = by_name(self.mode, self.variables, every)
         if names is None:
-            return defaults
+            return default_outputs(self.mode, self.wrt, self.results, self.rs)
         if not names or len(set(names)) < len(names):
             raise InvalidRequestError("outputs must name at least one output, each once", "outputs")
         for name in names:

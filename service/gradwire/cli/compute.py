@@ -10,7 +10,7 @@ from gradwire.cli.failures import MISMATCH, UsageError, read_text, reporting_fai
 from gradwire.cli.options import options_of, taking
 from gradwire.cli.session import ApiKey, AsJson, Url, session
 
-_MODES = ("forward", "grad", "double-grad", "jvp")
+_MODES = ("forward", "grad", "double-grad", "jvp", "jacobian", "hessian")
 _NOT_KEYWORDS = ("inputs", "attrs", "program")
 _FILE_HELP = "Save as .npz, .npy, .safetensors, .json or .msgpack."
 _ARGUMENTS_HELP = (
@@ -38,6 +38,9 @@ Outputs = Annotated[str | None, _request_option("What to return.", "NAME,...")]
 Device = Annotated[str | None, _request_option("auto, cpu, gpu or gpu:N.")]
 Engine = Annotated[str | None, _request_option("auto, fused or reference.")]
 Cast = Annotated[str | None, _request_option("Convert integer inputs first.", "DTYPE")]
+Wrt = Annotated[str | None, _request_option("The inputs to differentiate by.", "NAME,...")]
+Layout = Annotated[str | None, _request_option("Of a Jacobian or Hessian: dense or csr.")]
+Vmap = Annotated[str | None, _request_option("Inputs whose first axis is a batch.", "NAME,...")]
 Void = Annotated[str | None, _request_option("What V2 in NumPy files is.", "bfloat16")]
 
 
@@ -52,6 +55,9 @@ class Options(NamedTuple):
     device: Device = None
     engine: Engine = None
     cast: Cast = None
+    wrt: Wrt = None
+    layout: Layout = None
+    vmap: Vmap = None
     dry_run: Annotated[bool, _request_option("Only dtypes and shapes.", None, "--dry-run")] = False
     store: Annotated[str | None, _request_option("Keep on the server.", "OUTPUT:NAME,...")] = None
     rtol: _Tolerance = None

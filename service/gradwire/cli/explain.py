@@ -11,10 +11,13 @@ from gradwire.cli.compute import (
     Cast,
     Device,
     Engine,
+    Layout,
     Outputs,
     Settings,
     Source,
+    Vmap,
     Void,
+    Wrt,
     read_source,
     split_mode,
 )
@@ -38,10 +41,14 @@ def explain(
     device: Device = None,
     engine: Engine = None,
     cast: Cast = None,
+    wrt: Wrt = None,
+    layout: Layout = None,
+    vmap: Vmap = None,
     void: Void = None,
 ) -> None:
     """Show how a program would run: gradwire explain 'sum(softplus(x @ w))' grad x=x.npy w=w.npy"""
     options = {"outputs": outputs, "device": device, "engine": engine, "cast": cast, "void": void}
+    options |= {"wrt": wrt, "layout": layout, "vmap": vmap}
     with reporting_failures():
         source = read_source(program)
         query = [(name, value) for name, value in options.items() if value is not None]
@@ -68,9 +75,9 @@ def _explanation(
     mode: str, arguments: list[str], query: list[tuple[str, str]], settings: list[str]
 ) -> "Explanation":
     from gradwire.cli.inputs import read_request
+    from gradwire.core.pipeline import call_of
     from gradwire.core.request import Ref
     from gradwire_ops.program.parse import parse_program
-    from gradwire_ops.run.call import Call
     from gradwire_ops.run.runtime import Runtime
 
     asked = read_request(None, arguments, query, settings)
@@ -80,10 +87,7 @@ def _explanation(
             "explain plans in this process, so it takes no ref:, expect or store. "
             'For an input it is enough to write x={"dtype":"float64","shape":[100,3]}'
         )
-    program = parse_program(asked.program or "")
-    call = Call(
-        program, mode, inputs, asked.attrs, asked.outputs, asked.device, asked.engine, asked.cast
-    )
+    call = call_of(parse_program(asked.program or ""), mode, asked, inputs, {})
     with closing(Runtime()) as runtime:
         return runtime.explain(call)
 

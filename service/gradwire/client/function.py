@@ -51,9 +51,19 @@ class Mode(Generic[R]):
         expect: Mapping[str, Any] | None = None,
         rtol: float | None = None,
         atol: float | None = None,
+        wrt: str | Sequence[str] | None = None,
+        layout: str | None = None,
+        vmap: str | Sequence[str] | Sequence[Sequence[str]] | None = None,
         **tensors: Any,
     ) -> R:
-        """Inputs are keywords, or one mapping for names that are also options. None is absent."""
+        """Inputs are keywords, or one mapping for names that are also options. None is absent.
+
+        A tensor that is passed as `wrt`, `layout` or `vmap` is an input of that name.
+        """
+        worded: dict[str, Any] = {}
+        for name, given in ("wrt", wrt), ("layout", layout), ("vmap", vmap):
+            if given is not None:
+                (worded if _is_words(given) else tensors)[name] = given
         if not isinstance(inputs, Mapping | None):
             raise TypeError(
                 f"inputs are given by name, as in x=..., not as {type(inputs).__name__}"
@@ -71,6 +81,8 @@ class Mode(Generic[R]):
             "rtol": rtol,
             "atol": atol,
         }
+        for name, words in worded.items():
+            options[name] = [words] if isinstance(words, str) and name != "layout" else words
         with public_errors():
             fields: dict[str, Any] = {
                 name: checked(name, _plain(value, name))
@@ -113,6 +125,16 @@ class Function(Generic[R]):
     def jvp(self) -> Mode[R]:
         """Each result R and `tangent_R`, given `tangent_X`."""
         return self.mode("jvp")
+
+    @property
+    def jacobian(self) -> Mode[R]:
+        """Each result R, and the matrix `jacobian_R` with a column for each element of `wrt`."""
+        return self.mode("jacobian")
+
+    @property
+    def hessian(self) -> Mode[R]:
+        """The matrix `hessian`, of the sum of each result R weighted by `grad_R`."""
+        return self.mode("hessian")
 
     def mode(self, name: str) -> Mode[R]:
         """A mode by its name in the API, such as `double-grad`."""
@@ -158,6 +180,13 @@ def name_of(tensor: str | Ref) -> str:
     if not isinstance(tensor, str | Ref):
         raise TypeError(f"a stored tensor is given by name or Ref, not {type(tensor).__name__}")
     return tensor.name if isinstance(tensor, Ref) else tensor
+
+
+def _is_words(value: object) -> bool:
+    """Whether it is text, or a list that starts with some. A tensor never is."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, str)
 
 
 def _arguments(field: str, values: Mapping[str, Any]) -> dict[str, Argument]:

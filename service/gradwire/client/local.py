@@ -50,10 +50,10 @@ class Local(FunctionMaker[Result]):
     ) -> None:
         if programs is not None and not Path(programs).is_dir():
             raise NotADirectoryError(f"programs must be a folder, and {programs} is not one")
+        self._memory = MemoryBudget(usable_memory() // 2 if max_memory is None else max_memory)
         with delaying_forks(), public_errors():
             self._programs = {} if programs is None else targets.load_programs(Path(programs))
-            self._runtime = Runtime(threads=threads)
-        self._memory = MemoryBudget(usable_memory() // 2 if max_memory is None else max_memory)
+            self._runtime = Runtime(threads=threads, max_memory=self._memory.limit)
         self._store = LocalStore(usable_memory() // 4 if max_store is None else max_store)
         self._pipeline = Pipeline(self._runtime, self._store)
         self._warnings = WarningLog()

@@ -35,6 +35,7 @@ class Meta(TypedDict):
     request_id: str
     instance: Annotated[str, _doc("The server process that answered.")]
     version: str
+    wrt: NotRequired[Annotated[list[str], _doc("The inputs behind a matrix's columns, in order.")]]
     warnings: NotRequired[Annotated[list[MetaWarning], _doc("Absent if none.")]]
 
 

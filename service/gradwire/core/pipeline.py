@@ -17,12 +17,13 @@ from gradwire.core.targets import Target
 from gradwire.core.ticket import Claim, Commit, Record, Steps, Ticket, Work
 from gradwire_ops.advice import Advice, bounded
 from gradwire_ops.catalog.declaring.declaration import Op
-from gradwire_ops.errors import InvalidOutputError, InvalidRequestError, RefusalError, quoted
+from gradwire_ops.errors import InvalidOutputError, InvalidRequestError, OverBudgetError, quoted
 from gradwire_ops.interruption import interruptible
 from gradwire_ops.oracle.check import Check
 from gradwire_ops.oracle.comparison import Tolerance
 from gradwire_ops.program.parse import PROGRAM_CACHE, Program, parse_program, parsing_bytes
 from gradwire_ops.run.call import Call
+from gradwire_ops.run.modes import MATRIX_MODES
 from gradwire_ops.run.runtime import Job, Runtime
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, Tensor, TensorSpec, spec_of
@@ -72,12 +73,15 @@ class Pipeline:
             yield Work()
         inputs, expect, ticket.stored = _look_up(request, snapshot)
         destinations = _destinations(definition, request) if expect is None else {}
-        call = _call(definition, mode, request, inputs, destinations)
+        call = call_of(definition, mode, request, inputs, destinations)
 
         task: Job | Check | None = None if expect else self.runtime.prepare_quick(call)
         is_brief = isinstance(task, Job) and task.is_brief
         if task is None:
-            task = yield from ticket.plan(partial(self._prepare, call, request, expect))
+            try:
+                task = yield from ticket.plan(partial(self._prepare, call, request, expect))
+            except OverBudgetError as error:
+                raise _with_advice(error, call) from None
         job = task if isinstance(task, Job) else task.job
         record.device, record.engine = job.device, job.engine
 
@@ -89,8 +93,8 @@ class Pipeline:
             peak += sum(spec.nbytes for spec in kept.values())
         try:
             ticket.reservation.check_possible(peak)
-        except RefusalError as error:
-            raise error.at(job.origin) from None
+        except OverBudgetError as error:
+            raise _with_advice(error, call).at(job.origin) from None
         encoding_bytes = delivery.negotiate(sent, len(sent) < len(job.outputs))
         if kept:  # A sparse output's size is not known yet.
             charges = {n: charge_for(x) if x.layout == "dense" else 0 for n, x in kept.items()}
@@ -117,6 +121,8 @@ class Pipeline:
         record.begin("encode")
         warnings = job.warnings if task is job else (*job.warnings, *task.warnings)
         reply.meta = dict(_meta(record, target.name, mode, warnings))
+        if job.wrt:
+            reply.meta["wrt"] = list(job.wrt)
         encoded = delivery.encode(reply)
         record.begin("")
         if results:
@@ -177,12 +183,22 @@ def find_definition(ticket: Ticket, target: Target, request: Request) -> Steps[O
     return program
 
 
+def _with_advice(error: OverBudgetError, call: Call) -> OverBudgetError:
+    if call.mode in MATRIX_MODES:
+        error.detail += ". For a smaller matrix name fewer inputs in wrt" + (
+            '; with "layout": "csr" a sum that every element shares makes the pattern dense'
+            if call.layout == "csr"
+            else ', or if most entries are 0 ask for "layout": "csr"'
+        )
+    return error
+
+
 def _uses_store(request: Request) -> bool:
     arguments = (*request.inputs.values(), *(request.expect or {}).values())
     return bool(request.store) or any(isinstance(x, Ref) for x in arguments)
 
 
-def _call(
+def call_of(
     definition: Op | Program,
     mode: str,
     request: Request,
@@ -205,6 +221,9 @@ def _call(
         request.dry_run,
         frozenset(destinations.values()),
         frozenset([name for name, sent in request.inputs.items() if type(sent) is Ref]),
+        request.wrt,
+        request.layout,
+        request.vmap,
     )
 
 

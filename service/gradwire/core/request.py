@@ -37,6 +37,9 @@ class Request:
     expect: dict[str, Argument] | None = None
     rtol: float | None = None
     atol: float | None = None
+    wrt: list[str] | None = None
+    layout: str | None = None
+    vmap: list[str] | list[list[str]] | None = None
 
 
 @dataclass(slots=True)

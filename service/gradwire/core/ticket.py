@@ -148,12 +148,13 @@ class Ticket:
         def hold(nbytes: int) -> None:
             nonlocal held, claimed
             held += nbytes
-            while held > claimed:
+            if held > claimed:
+                more = max(_PLANNING_STEP, held - claimed)
                 try:
-                    self.reservation.claim(_PLANNING_STEP)
+                    self.reservation.claim(more)
                 except RefusalError as refusal:
                     raise _NoRoomToPlanError(refusal) from None
-                claimed += _PLANNING_STEP
+                claimed += more
 
         try:
             with interruptible(self.checkpoint), metered(hold):

@@ -7,12 +7,19 @@ from gradwire.core.documents import ModelEntry, ModelMetadata, TensorMetadata
 from gradwire.core.errors import NotFoundError
 from gradwire.core.targets import Target, op_target, program_target
 from gradwire.wire.inference.names import DATATYPES, MODEL_VERSION
-from gradwire_ops.catalog.declaring.declaration import MODES, Op
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
 from gradwire_ops.errors import UnknownModeError, UnknownOpError, quoted, unknown_name
 from gradwire_ops.program.parse import Program
 from gradwire_ops.run.call import Call
-from gradwire_ops.run.modes import Meaning, check_mode, default_outputs, derivatives_taken
+from gradwire_ops.run.modes import (
+    ALL_MODES,
+    Meaning,
+    Role,
+    check_mode,
+    default_outputs,
+    derivatives_taken,
+)
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dense import ShapeOnly
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, INEXACT, INT64, DType
@@ -33,7 +40,7 @@ def find_model(programs: Mapping[str, Program], name: str, version: str = MODEL_
     if not dot:
         raise UnknownModeError(
             f"a model is named NAME.MODE, as in maximum.grad, but {quoted(name)} has no mode; "
-            f"the modes are {', '.join(MODES)}"
+            f"the modes are {', '.join(ALL_MODES)}"
         )
     if stem not in programs and stem not in OPS_AND_ALIASES:
         raise UnknownOpError(unknown_name("op or program", stem, [*programs, *OPS_AND_ALIASES]))
@@ -46,13 +53,13 @@ def find_model(programs: Mapping[str, Program], name: str, version: str = MODEL_
 
 def offered_model(programs: Mapping[str, Program], **named: str) -> Model:
     model = find_model(programs, **named)
-    if (op := model.target.op) is not None and model.mode not in op.modes:
+    if (op := model.target.op) is not None and model.mode not in _modes_of(op):
         raise UnknownModeError(f"{op.name} has no derivative; use the model {op.name}.forward")
     return model
 
 
 def list_models(programs: Mapping[str, Program]) -> list[ModelEntry]:
-    modes = {name: op.modes for name, op in OPS.items()} | dict.fromkeys(programs, MODES)
+    modes = {name: _modes_of(op) for name, op in OPS.items()} | dict.fromkeys(programs, ALL_MODES)
     return [
         {"name": f"{name}.{mode}", "version": MODEL_VERSION, "state": "READY"}
         for name in modes
@@ -74,7 +81,12 @@ def describe_model(model: Model, runtime: Runtime) -> ModelMetadata:
     dtypes = inputs | results
 
     def tensors(meanings: list[Meaning]) -> list[TensorMetadata]:
-        return [_tensor(meaning.name, dtypes[meaning.subject]) for meaning in meanings]
+        return [
+            _tensor(meaning.name, FLOAT32, rank=2)
+            if meaning.role in (Role.JACOBIAN, Role.HESSIAN)
+            else _tensor(meaning.name, dtypes[meaning.subject])
+            for meaning in meanings
+        ]
 
     return {
         "name": model.name,
@@ -84,6 +96,10 @@ def describe_model(model: Model, runtime: Runtime) -> ModelMetadata:
         + tensors(derivatives_taken(model.mode, xs, rs)),
         "outputs": tensors(default_outputs(model.mode, xs, list(results), rs)),
     }
+
+
+def _modes_of(op: Op) -> tuple[str, ...]:
+    return ALL_MODES if op.differentiable else op.modes
 
 
 def _op_dtypes(op: Op, runtime: Runtime) -> tuple[dict[str, DType], dict[str, DType]]:
@@ -100,6 +116,6 @@ def _op_dtypes(op: Op, runtime: Runtime) -> tuple[dict[str, DType], dict[str, DT
     return inputs, {name: spec.dtype for name, spec in job.outputs.items()}
 
 
-def _tensor(name: str, dtype: DType) -> TensorMetadata:
+def _tensor(name: str, dtype: DType, rank: int = 1) -> TensorMetadata:
     """Metadata must give one datatype and rank, though a model takes any: so FP32 and a vector."""
-    return {"name": name, "datatype": DATATYPES[dtype], "shape": [-1]}
+    return {"name": name, "datatype": DATATYPES[dtype], "shape": [-1] * rank}

@@ -55,6 +55,7 @@ class State:
                 own_blas=True,
                 max_gpu_memory=settings.max_gpu_memory,
                 require_gpu=settings.require_gpu,
+                max_memory=settings.max_memory,
             )
         except RefusalError as error:
             raise SettingsError(error.detail) from error

@@ -37,6 +37,10 @@ def _is_names(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(v, str) and check_name(v) for v in value)
 
 
+def _is_levels(value: object) -> bool:
+    return _is_names(value) or (isinstance(value, list) and all(map(_is_names, value)))
+
+
 def _is_tolerance(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value <= sys.float_info.max
 
@@ -50,6 +54,9 @@ _TYPES: dict[str, tuple[Callable[[object], bool], str]] = {
     "dry_run": (lambda value: isinstance(value, bool), "true or false"),
     "rtol": (_is_tolerance, "a finite number, 0 or more"),
     "atol": (_is_tolerance, "a finite number, 0 or more"),
+    "wrt": (_is_names, "a list of input names"),
+    "layout": (_is_text, "a string, such as 'csr'"),
+    "vmap": (_is_levels, "a list of input names, or a list of such lists"),
 }
 
 

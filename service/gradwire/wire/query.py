@@ -15,6 +15,7 @@ from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted, unkno
 Query: TypeAlias = Sequence[tuple[str, str]]
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_LISTS = ("outputs", "wrt", "vmap")
 _PARAMETERS = (*(name for name in NAMES if name != "inputs"), "void")
 
 
@@ -39,7 +40,7 @@ def read_query(query: Query, op: Op | None, reading: Reading) -> Fields:
         elif name not in _PARAMETERS:
             detail = unknown_name("query parameter", check_name(name), [*attrs, *_PARAMETERS])
             raise InvalidRequestError(detail, name)
-        elif name != "void" and (value := _field(name, text, reading)) is not None:
+        elif name != "void" and (value := field_from_text(name, text, reading)) is not None:
             merge(fields, {name: value})
     return fields
 
@@ -52,8 +53,8 @@ def constant_from_text(text: str) -> object:
         return text
 
 
-def _field(name: str, text: str, reading: Reading) -> object:
-    if name in ("attrs", "expect") or (name in ("store", "outputs") and text[:1] in ("{", "[")):
+def field_from_text(name: str, text: str, reading: Reading) -> object:
+    if name in ("attrs", "expect") or (name in ("store", *_LISTS) and text[:1] in ("{", "[")):
         try:
             raw = JSON.parse(memoryview(text.encode(errors="surrogatepass")), reading)
         except RefusalError as error:
@@ -67,8 +68,8 @@ def _field(name: str, text: str, reading: Reading) -> object:
 
 def _plain_value(name: str, text: str) -> object:
     """Text that does not read as the field's type is left as it is, to be refused."""
-    if name == "outputs":
-        return [output.strip() for output in text.split(",")] if text else []
+    if name in _LISTS:
+        return [item.strip() for item in text.split(",")] if text else []
     if name == "dry_run":
         return _FLAGS.get(text.lower(), text)
     if name in ("rtol", "atol"):

@@ -15,7 +15,7 @@ from gradwire_ops.catalog.numerics.product_terms import cofactors, products
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Primitive, Rounding
-from gradwire_ops.graph.shaping import WITHIN_LANES
+from gradwire_ops.graph.shaping import WITHIN_LANES, Groups, IndexValues, same_lane
 from gradwire_ops.primitives.arithmetic import where
 from gradwire_ops.primitives.leaves import constant
 from gradwire_ops.primitives.reductions import cumsum
@@ -132,12 +132,18 @@ def _work(node: Node) -> int:
     return max(node.inputs[0].size, _LEAST_WORK) << len(node.inputs)
 
 
+def _factors(node: Node, position: int, values: IndexValues) -> Groups:
+    is_running = node.op is _PRODUCTS and node.shape == node.inputs[0].shape
+    return same_lane(node, position, values)._replace(running=is_running)
+
+
 def _declared(kind: type[Primitive], name: str) -> Primitive:
     """`length` is that of the result's lanes: 1 for a total."""
     return kind(
         name,
         WITHIN_LANES._replace(
-            shape=lambda attrs, x, *_: resized(x.shape, attrs.axes[0], attrs.length)
+            shape=lambda attrs, x, *_: resized(x.shape, attrs.axes[0], attrs.length),
+            dependence=_factors,
         ),
         attributes=("axes", "length"),
         rounding=Rounding.PRODUCT,

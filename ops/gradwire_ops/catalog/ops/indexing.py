@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
+import numpy as np
+
 from gradwire_ops.catalog.declaring import attrs
 from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Operand, Sample
@@ -12,7 +14,7 @@ from gradwire_ops.errors import ShapeMismatchError
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import General
-from gradwire_ops.graph.shaping import REDUCES_LANES
+from gradwire_ops.graph.shaping import REDUCES_LANES, Groups, IndexValues, numbered
 from gradwire_ops.primitives.arithmetic import equal, where
 from gradwire_ops.primitives.indexing import checked_indices, gather, scatter_sum
 from gradwire_ops.primitives.leaves import quantity
@@ -99,11 +101,16 @@ def _push_pick(t: Flow, out: Node, x: Node, hits: Node) -> Flow:
     return t.moved(lambda v: out.remade((v, hits), v.dtype))
 
 
+def _where_hit(node: Node, position: int, values: IndexValues) -> Groups:
+    lanes = numbered(node.shape)
+    return Groups(lanes, np.where(values(node.inputs[1]).high, lanes, -1))
+
+
 # One element from each lane, as in a cross-entropy. Unlike a gather and its scatter, both
 # directions fuse with their neighbours, so the tensor picked from is never stored.
 _PICK = General(
     "pick",
-    REDUCES_LANES,
+    REDUCES_LANES._replace(dependence=_where_hit),
     attributes=("axes",),
     expand=_pick_value,
     jvp=(_push_pick, None),

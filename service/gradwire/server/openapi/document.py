@@ -43,7 +43,8 @@ Tensor ops and their derivatives.
 
 `forward` returns each result `R`. `grad` takes `grad_R` and returns `grad_X` for each input `X`.
 `double-grad` also takes `grad_X_grad`, and returns `grad_X` and `grad_R_grad`. `jvp` takes
-`tangent_X`, and returns `R` and `tangent_R`. A single op's result is `out`.
+`tangent_X`, and returns `R` and `tangent_R`. `jacobian` returns `R` and `jacobian_R`, and
+`hessian` takes `grad_R` and returns `hessian`. A single op's result is `out`.
 
 msgpack carries the same maps as JSON, with `data` as little-endian bytes. An npy, npz or
 safetensors file holds only the tensors. `application/octet-stream` is any of these four, known by
@@ -118,7 +119,8 @@ def _run(name: str, summary: str, body: str, cases: Examples, /, **path: Schema)
     # Text and not an array, which generated clients would write as a repeated parameter.
     outputs = described(STRING, "What to return, as in `out,grad_x`.")
     attrs = described(STRING, "The field `attrs`, as JSON.")
-    query = _query(outputs=outputs, attrs=attrs, **OPTIONS, void=_VOID)
+    wrt = described(STRING, "The inputs to differentiate by, as in `w,b`.")
+    query = _query(outputs=outputs, wrt=wrt, attrs=attrs, **OPTIONS, void=_VOID)
     operation = _operation(name, summary, reply, *_path(cases, **path, mode=ref("Mode")), *query)
     return operation | _body(body, cases, _BYTES | _FORM)
 

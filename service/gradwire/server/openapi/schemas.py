@@ -4,8 +4,8 @@ from typing import Any, TypeAlias
 
 from gradwire.core.errors import PROBLEMS
 from gradwire.core.store import NAME_PATTERN
-from gradwire_ops.catalog.declaring.declaration import MODES
 from gradwire_ops.run.call import ENGINES
+from gradwire_ops.run.modes import ALL_MODES, LAYOUTS
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import MAX_RANK
 
@@ -57,7 +57,8 @@ _SPARSE_PARTS = dict.fromkeys(("indices", *_ROWS, "values"), ref("Array"))
 
 _NAMES: dict[str, Schema] = {
     "DType": described({"enum": list(dtypes.BY_NAME)}, "Requests may also use NumPy's, as `<f4`."),
-    "Mode": {"enum": list(MODES)},
+    "Mode": {"enum": list(ALL_MODES)},
+    "MatrixLayout": {"enum": list(LAYOUTS)},
     "Engine": {"enum": list(ENGINES)},
     "FloatDType": {"enum": [dtypes.NAMES[dtype] for dtype in dtypes.FLOATS]},
     "ProblemCode": {"enum": list(PROBLEMS)},
@@ -123,6 +124,7 @@ OPTIONS: dict[str, Schema] = {
     "dry_run": described(BOOLEAN, "Validate, and describe the outputs without computing them."),
     "rtol": described(_TOLERANCE, "For `expect`. By default it follows from the dtype."),
     "atol": described(_TOLERANCE, "For `expect`. By default it scales with what is summed."),
+    "layout": described(ref("MatrixLayout"), "That of a Jacobian or a Hessian."),
 }
 # The `allOf` asks nothing more. Without it openapi-python-client reads this list through
 # `typing.cast`, which the field `cast` shadows, and so cannot parse a request.
@@ -131,6 +133,11 @@ _FIELDS = {
     "inputs": described(ref("Inputs"), "The inputs, gradients and tangents, by name."),
     "outputs": described(_WANTED, "What to return, in order. Nothing else is computed."),
     **OPTIONS,
+    "wrt": described(_WANTED, "The inputs to differentiate by. By default, every floating one."),
+    "vmap": described(
+        _WANTED | {"items": _any_of(STRING, list_of(STRING))},
+        "The inputs whose first axis is a batch; or for nested batches, a list of such lists.",
+    ),
     "store": described(map_of(ref("Name")), "Output to name: keep these outputs on the server."),
     "expect": described(ref("Inputs"), "Your kernel's outputs: the reply is a report on them."),
 }

@@ -24,7 +24,7 @@ from gradwire.wire.inference.entries import (
 from gradwire.wire.inference.names import JSON_LENGTH_HEADER, parse_datatype
 from gradwire.wire.json.reader import JSON
 from gradwire.wire.members import gather, split_member
-from gradwire.wire.query import constant_from_text
+from gradwire.wire.query import constant_from_text, field_from_text
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidRequestError, InvalidTensorError, quoted
 from gradwire_ops.tensor.dense import Array, ShapeOnly, check_dense_shape
@@ -33,7 +33,7 @@ from gradwire_ops.tensor.dense import Array, ShapeOnly, check_dense_shape
 _FIELDS = ("id", "parameters", "inputs", "outputs", "model_name")
 _INPUT_KEYS = ("name", "shape", "datatype", "parameters", "data")
 _OUTPUT_KEYS = ("name", "parameters")
-_OPTIONS = ("device", "engine", "cast")
+_OPTIONS = ("device", "engine", "cast", "wrt", "layout")
 # Hints to Triton's batching queue. They change no result, and Triton too may ignore them.
 _HINTS = ("priority", "timeout")
 _DECIMAL = re.compile("[0-9]{1,18}")
@@ -68,7 +68,7 @@ def decode_request(
     text, tail = _split(body, json_length)
     fields = _read_fields(text, json_length, reading)
     with blaming("parameters"):
-        options, binary = _read_parameters(fields, op, constants)
+        options, binary = _read_parameters(fields, op, constants, reading)
     wishes = Wishes(_read_id(fields), _read_outputs(fields, binary, reading), binary)
     outputs = list(dict.fromkeys(split_member(name)[0] for name in wishes.outputs))
     inputs = _read_inputs(fields["inputs"], tail, reading)
@@ -111,15 +111,19 @@ def _read_id(fields: dict[str, Raw]) -> str | None:
 
 
 def _read_parameters(
-    fields: dict[str, Raw], op: Op | None, constants: Collection[str]
+    fields: dict[str, Raw], op: Op | None, constants: Collection[str], reading: Reading
 ) -> tuple[Fields, bool]:
     """The request's other fields, and whether outputs are binary unless they say otherwise."""
     own = *_OPTIONS, *_HINTS, "binary_data_output"
     attrs = {attr.name: attr.from_text for attr in op.attrs} if op else {}
     attrs |= {name: constant_from_text for name in constants if name not in own}
     given = parameters_of(fields, [*attrs, *own])
-    options: Fields = {name: checked(name, given[name]) for name in _OPTIONS if name in given}
     # The protocol's parameters are scalars, so most clients can send a list only as text.
+    options: Fields = {
+        name: field_from_text(name, x, reading) if isinstance(x, str) else checked(name, x)
+        for name, x in given.items()
+        if name in _OPTIONS
+    }
     options["attrs"] = {
         name: attrs[name](value) if isinstance(value, str) else value
         for name, value in given.items()

@@ -1,0 +1,65 @@
+"""What a matrix is taken of, and the variables that it is best found in."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from gradwire_ops.graph.body import Body
+from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.primitive import Form
+from gradwire_ops.primitives.arithmetic import IDENTITY, distinct, stop_gradient
+from gradwire_ops.primitives.joining import CONCAT
+from gradwire_ops.sparsity.indices import Known
+from gradwire_ops.sparsity.reach import carrying
+
+
+class Problem(NamedTuple):
+    """A Jacobian for each of the body's results, or one Hessian of them all.
+
+    The columns are its parameters' elements. A pattern may rest on the `integers` among the inputs.
+    """
+
+    body: Body
+    is_hessian: bool
+    integers: Collection[Node]
+
+    @property
+    def columns(self) -> int:
+        return sum(x.size for x in self.body.parameters)
+
+    @property
+    def heights(self) -> list[int]:
+        """Of each matrix."""
+        return [self.columns] if self.is_hessian else [x.size for x in self.body.results]
+
+    def from_gathers(self) -> Body | None:
+        """The same results from variables that are copies of inputs, if some are gathered.
+
+        However irregular the indices, each term then has variables of its own, and few colours do.
+        """
+        inputs, results = self.body.parameters, self.body.results
+        known, copies, gathers = Known(self.integers), set(inputs), []
+        for node in self.body.steps:
+            if node.op.form is Form.GATHER:
+                if node.inputs[0] in copies and known(node.inputs[1]):
+                    copies.add(node)
+                    gathers.append(node)
+            elif node.op.form is Form.VIEW or node.op in (IDENTITY, CONCAT):
+                copies.update([node] if copies.issuperset(node.inputs) else [])
+        reached = carrying(Body((*inputs, *gathers), results), range(len(results)))
+        if reached.isdisjoint(gathers):
+            return None
+        return Body(tuple(x for x in (*inputs, *gathers) if x in reached), results)
+
+
+def independent(body: Body) -> Body:
+    """The same values, but no derivative passes from one parameter to another."""
+    graph, own = body.results[0].graph, {}
+
+    def restate(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if node in body.parameters:
+            own[node] = distinct(stop_gradient(node))
+            return own[node]
+        return node if inputs == node.inputs else graph.copy(node, inputs)
+
+    results = Body((), body.results).replay(graph, (), restate)
+    return Body(tuple(own[x] for x in body.parameters), tuple(results))

@@ -1,0 +1,148 @@
+"""All of a sparse matrix but its values: its pattern, the seeds of its passes, and its sources."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gradwire_ops.backends.cpu.runtime.linker import Compiler
+from gradwire_ops.graph.body import Body
+from gradwire_ops.sparsity.compression import compress_hessian, compress_jacobian, passes_of
+from gradwire_ops.sparsity.indices import Indices
+from gradwire_ops.sparsity.meter import BYTES_PER_ENTRY, Meter, TooManyEntriesError
+from gradwire_ops.sparsity.patterns import pattern_of
+from gradwire_ops.sparsity.problem import Problem
+from gradwire_ops.sparsity.relations import Relation, index_dtype, lengths, row_numbers
+from gradwire_ops.sparsity.scheme import COLUMN_COLOURS, ROW_COLOURS, Parts, Scheme, Structure
+from gradwire_ops.tensor.dense import Array, ShapeOnly
+from gradwire_ops.tensor.dtypes import BOOL, INT64
+from gradwire_ops.tensor.sparse import CsrPattern, Sparse
+
+# Gathered variables are given up if their rows are longer than this on average, as where a sum
+# over all terms is squared. With no more columns than this, they could not save a pass.
+_LONGEST_ROWS = 32
+
+
+class _Assembly(NamedTuple):
+    """`sources` is the place of each entry in the passes, or `-1 - n` for the nth sum.
+
+    That is of the places in `terms` from `runs[n]` up to `runs[n + 1]`.
+    """
+
+    pattern: Relation
+    sources: Array
+    terms: Array | None = None
+    runs: Array | None = None
+
+
+def find_structure(
+    problem: Problem, indices: Indices, meter: Meter, compiler: Compiler, budget: int
+) -> Structure:
+    variables, pattern = _variables(problem, indices, meter, budget)
+    compress = compress_hessian if problem.is_hessian else compress_jacobian
+    meter.reserve_entries(pattern.nnz + sum(pattern.shape))
+    column_colours, row_colours, places = compress(pattern, compiler)
+    forward, reverse = passes_of(column_colours), passes_of(row_colours)
+    origins = None if variables is problem.body else _origins(problem, variables, indices, meter)
+    narrow = np.min_scalar_type(-1 - max(forward, reverse))
+    tensors: dict[str, Array | Sparse] = {
+        COLUMN_COLOURS: column_colours.astype(narrow),
+        ROW_COLOURS: row_colours.astype(narrow),
+    }
+    dtype = index_dtype(forward * pattern.shape[0] + reverse * pattern.shape[1], pattern.nnz)
+    for number, found in enumerate(_assemblies(problem, pattern, places, origins, meter)):
+        parts = Parts.of(number)
+        tensors[parts.pattern] = _as_tensor(found.pattern)
+        for name, array in zip(parts[1:], found[1:], strict=True):
+            if array is not None:
+                tensors[name] = array.astype(dtype)
+    return Structure(Scheme.of(origins is not None, forward, reverse, tensors), tensors)
+
+
+def _variables(
+    problem: Problem, indices: Indices, meter: Meter, budget: int
+) -> tuple[Body, Relation]:
+    gathered = problem.from_gathers() if problem.columns > _LONGEST_ROWS else None
+    if gathered is not None:
+        size = sum(x.size for x in (*gathered.parameters, *gathered.results))
+        with (
+            suppress(TooManyEntriesError),
+            meter.at_most(min(_LONGEST_ROWS * size, budget // (3 * BYTES_PER_ENTRY))),
+        ):
+            return gathered, pattern_of(gathered, problem.is_hessian, indices, meter)
+    return problem.body, pattern_of(problem.body, problem.is_hessian, indices, meter)
+
+
+def _origins(problem: Problem, variables: Body, indices: Indices, meter: Meter) -> Array:
+    """The column that each variable is a copy of, or -1."""
+    copying = pattern_of(Body(problem.body.parameters, variables.parameters), False, indices, meter)
+    origins = np.full(copying.shape[0], -1, index_dtype(problem.columns))
+    origins[lengths(copying) > 0] = copying.indices
+    return origins
+
+
+def _assemblies(
+    problem: Problem, pattern: Relation, places: Array, origins: Array | None, meter: Meter
+) -> Iterator[_Assembly]:
+    if problem.is_hessian:
+        yield (
+            _Assembly(pattern, places)
+            if origins is None
+            else _symmetric(
+                problem.columns,
+                origins[row_numbers(pattern)],
+                origins[pattern.indices],
+                places,
+                meter,
+            )
+        )
+        return
+    for first, stop in pairwise(accumulate(problem.heights, initial=0)):
+        own = pattern if stop - first == pattern.shape[0] else pattern[first:stop]
+        sources = places[pattern.indptr[first] : pattern.indptr[stop]]
+        if origins is None:
+            yield _Assembly(own, sources)
+        else:
+            shape = stop - first, problem.columns
+            yield _added_up(shape, row_numbers(own), origins[own.indices], sources, meter)
+
+
+def _added_up(
+    shape: tuple[int, int], rows: Array, columns: Array, places: Array, meter: Meter
+) -> _Assembly:
+    """Of entries that may coincide. Those with the column -1 are left out."""
+    meter.reserve_entries(len(places))
+    keys, places = (rows.astype(INT64) * shape[1] + columns)[columns >= 0], places[columns >= 0]
+    order = np.argsort(keys, kind="stable")
+    keys, places = keys[order], places[order]
+    meter.reserve_entries(len(places))
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    counts, (rows, columns) = np.diff(starts, append=len(keys)), np.divmod(keys[starts], shape[1])
+    pointers = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=shape[0]))])
+    pattern = sparse.csr_array((np.ones(len(rows), bool), columns, pointers), shape=shape)
+    if not (is_sum := counts > 1).any():
+        return _Assembly(pattern, places)
+    runs = np.concatenate([[0], np.cumsum(counts[is_sum])])
+    sources = np.where(is_sum, -np.cumsum(is_sum, dtype=INT64), places[starts])
+    return _Assembly(pattern, sources, places[np.repeat(is_sum, counts)], runs)
+
+
+def _symmetric(size: int, rows: Array, columns: Array, places: Array, meter: Meter) -> _Assembly:
+    """The lower triangle is added up, and the upper is its mirror image."""
+    lower = _added_up((size, size), rows, np.where(columns <= rows, columns, -1), places, meter)
+    numbers = lower.pattern.astype(index_dtype(lower.pattern.nnz + 1))
+    numbers.data[:] = np.arange(1, numbers.nnz + 1)
+    whole = numbers.maximum(numbers.T.tocsr())
+    return lower._replace(pattern=whole, sources=lower.sources[whole.data - 1])
+
+
+def _as_tensor(pattern: Relation) -> Sparse:
+    dtype = index_dtype(pattern.nnz, *pattern.shape)
+    shape = int(pattern.shape[0]), int(pattern.shape[1])
+    own = CsrPattern(shape, pattern.indptr.astype(dtype), pattern.indices.astype(dtype))
+    for array in own.fields.values():
+        array.flags.writeable = False  # Every reply shares them.
+    return Sparse(own, ShapeOnly(BOOL, (own.nnz,)))

@@ -1,0 +1,20 @@
+"""The conformance cases of the two matrix modes, as CSR."""
+
+import pytest
+
+from gradwire_ops.backends.context import RunContext
+from tests.cases.loading import ANSWERED, assert_outputs, call_from, case_name
+from tests.matrices.comparing import MATRIX, as_scipy
+from tests.ops.running import RUNTIME
+
+CASES = [case for case in ANSWERED if case["path"].endswith(tuple(MATRIX))]
+
+
+@pytest.mark.parametrize("engine", ["reference", pytest.param("fused", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", CASES, ids=case_name)
+def test_the_same_matrices_come_back_sparse(case, engine):
+    call = call_from(case, device="cpu", engine=engine, layout="csr")
+    outputs = RUNTIME.prepare(call).run(RunContext())
+    for name in outputs.keys() & MATRIX.values():
+        outputs[name] = as_scipy(outputs[name]).toarray()
+    assert_outputs(outputs, case)
