@@ -14,7 +14,7 @@ from benchmarks.report import draw_chart, header, table_line
 from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from tests.server.process import Server
 
-SECTIONS = ("compute", "models", "loops", "sparse", "wire")
+SECTIONS = ("compute", "models", "loops", "matrices", "sparse", "wire")
 
 _ROOMY = ("--max-memory", "4GiB", "--max-store", "5GiB")
 _TENFOLD_NEEDS = 18 * 2**30
@@ -48,6 +48,11 @@ def _rows(section: str, scale: float, options: argparse.Namespace) -> Iterator[R
         from benchmarks.wire.suite import rows
 
         yield from rows(peers=not options.quick, baseline=options.baseline)
+        return
+    if section == "matrices":
+        from benchmarks import matrices
+
+        yield from matrices.rows(tenfold=not options.quick)
         return
     from benchmarks import compute, loops, models, sparse
 
@@ -83,6 +88,7 @@ def main() -> None:
         "scipy",
         "llvmlite",
         *(["torch", "jax"] if set(sections) != {"wire"} else []),
+        *(["casadi"] if "matrices" in sections else []),
     ]
     print(
         f"{platform.machine()}, {usable_cores()} cores, Python {platform.python_version()}, ",

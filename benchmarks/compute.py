@@ -41,12 +41,16 @@ def peak_mib(call: Callable[[gradwire.Local], object]) -> float:
     """The most that a call allocates beside its inputs, traced in this process."""
     with gradwire.Local() as local:
         call(local)
-        tracemalloc.start()
-        try:
-            call(local)
-            return tracemalloc.get_traced_memory()[1] / 2**20
-        finally:
-            tracemalloc.stop()
+        return traced_mib(partial(call, local))
+
+
+def traced_mib(call: Callable[[], object]) -> float:
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
 
 
 def check_agreement(

@@ -27,7 +27,7 @@ class LoopModel:
     constants: Mapping[str, int] = field(default_factory=dict)
 
 
-_RUNGE_KUTTA_STEP = """
+RUNGE_KUTTA_STEP = """
 def slope(u, p):
     return stack([p[0] * u[0] - p[1] * u[0] * u[1], p[3] * u[0] * u[1] - p[2] * u[1]])
 
@@ -38,14 +38,14 @@ def advance(u, p, dt=0.01):
     d = slope(u + dt * c, p)
     return u + dt / 6 * (a + 2 * b + 2 * c + d)
 """
-RUNGE_KUTTA = f"""{_RUNGE_KUTTA_STEP}
+RUNGE_KUTTA = f"""{RUNGE_KUTTA_STEP}
 path = zeros(observed.shape)
 for i in range(observed.shape[0]):
     u = advance(u, p)
     path[i] = u
 sum((path - observed) ** 2)
 """
-SIMULATIONS = f"""{_RUNGE_KUTTA_STEP}
+SIMULATIONS = f"""{RUNGE_KUTTA_STEP}
 def simulate(u, p):
     for _ in range(steps):
         u = advance(u, p)
@@ -55,7 +55,7 @@ sum(vmap(simulate)(u, p))
 """
 
 
-def _advance(u: Any, p: Any, dt: float = 0.01) -> Any:
+def advance(u: Any, p: Any, dt: float = 0.01) -> Any:
     def slope(u: Any) -> Any:
         return jnp.stack([p[0] * u[0] - p[1] * u[0] * u[1], p[3] * u[0] * u[1] - p[2] * u[1]])
 
@@ -68,7 +68,7 @@ def _advance(u: Any, p: Any, dt: float = 0.01) -> Any:
 
 def runge_kutta(steps: int, rng: np.random.Generator) -> LoopModel:
     def function(u: Any, p: Any, observed: Any) -> Any:
-        _, path = lax.scan(lambda u, _: (_advance(u, p),) * 2, u, length=len(observed))
+        _, path = lax.scan(lambda u, _: (advance(u, p),) * 2, u, length=len(observed))
         return jnp.sum((path - observed) ** 2)
 
     parameters = {"u": np.array([2.0, 1.0]), "p": np.array([1.1, 0.4, 0.4, 0.1])}
@@ -78,7 +78,7 @@ def runge_kutta(steps: int, rng: np.random.Generator) -> LoopModel:
 
 def simulations(steps: int, rng: np.random.Generator) -> LoopModel:
     def simulate(u: Any, p: Any) -> Any:
-        u, _ = lax.scan(lambda u, _: (_advance(u, p), None), u, length=steps)
+        u, _ = lax.scan(lambda u, _: (advance(u, p), None), u, length=steps)
         return jnp.sum(u * u)
 
     return LoopModel(

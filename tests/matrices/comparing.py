@@ -43,7 +43,10 @@ def assert_layouts_agree(source, inputs, mode, run=run, **fields):
     along = {name: rng.uniform(-1, 1, inputs[name].shape) for name in wrt}
     if mode == "jacobian":
         tangents = {f"tangent_{name}": along[name] for name in wrt}
-        name, want = f"jacobian_{out}", [run(source, "jvp", inputs | tangents, **fields)[f"tangent_{out}"]]
+        name, want = (
+            f"jacobian_{out}",
+            [run(source, "jvp", inputs | tangents, **fields)[f"tangent_{out}"]],
+        )
     else:
         shape = run(source, "forward", inputs, **fields)[out].shape
         inputs[f"grad_{out}"] = rng.uniform(-1, 1, shape)

@@ -5,6 +5,9 @@ import random
 import numpy as np
 
 _SIZE = 24
+_START = """n = x.shape[0]
+threes = lambda v: reshape(v, [-1, 3])
+repeated = lambda column: reshape(column * ones(4), [n])"""
 _STATEMENTS = [
     "sin({a}) * {b}",
     "{a} + roll({b}, 2) ** 2",
@@ -23,8 +26,9 @@ _STATEMENTS = [
     "reshape(cumprod(reshape({a}, [2, -1]), 0), [n])",
     "reshape(softmax(reshape({a}, [-1, 2]), 1), [n]) * y",
     "reshape(reshape({a}, [-1, 2, 2]) @ reshape({b}, [-1, 2, 2]), [n])",
-    "reshape(vmap(lambda r, c: r * c[argmax(r)])(reshape({a}, [-1, 3]), reshape({b}, [-1, 3])), [n])",
+    "reshape(vmap(lambda r, c: r * c[argmax(r)])(threes({a}), threes({b})), [n])",
     "reshape(take_along_axis(reshape({a}, [-1, 2]), reshape(i % 2, [-1, 2]), 1), [n]) * {b}",
+    "repeated(take_along_axis(reshape({a}, [-1, 4]), argmin(reshape(y, [-1, 4]), 1, True), 1))",
     "{a}\n{own}[i[:9]] = {b}[:9] ** 2",
     "{a}\n{own}[argmax({b})] *= y[0]",
     "{a}\nfor k in range(1, n - 1):\n    {own}[k] = {b}[k - 1] * sin(y[k + 1])",
@@ -46,7 +50,7 @@ _STATEMENTS = [
 
 def random_sparse(seed):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
-    names, lines = ["x", "y"], ["n = x.shape[0]"]
+    names, lines = ["x", "y"], [_START]
     for step in range(rng.randint(1, 3)):
         choice = {"a": names[-1], "b": rng.choice(names), "own": f"t{step}"}
         lines.append(f"t{step} = {rng.choice(_STATEMENTS).format(**choice)}")

@@ -1,8 +1,7 @@
-"""Many derivatives as one batch, and whole Jacobians as one for every row of an identity matrix."""
+"""Whole Jacobians, as one derivative for every row of an identity matrix."""
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
 from gradwire_ops.control.sharing import shared
 from gradwire_ops.graph.body import Body
@@ -10,41 +9,33 @@ from gradwire_ops.graph.flow import Flow, value_of
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.arithmetic import equal
 from gradwire_ops.primitives.casts import cast
-from gradwire_ops.primitives.leaves import iota, quantity, variable
+from gradwire_ops.primitives.leaves import iota, is_constant, quantity, variable
 from gradwire_ops.primitives.views import move_axis, reshape
-from gradwire_ops.tensor.dtypes import BOOL
+from gradwire_ops.tensor.dtypes import INT64
 from gradwire_ops.transforms.batch import batch
 from gradwire_ops.transforms.differentiate import pull_back, push_forward
 
 
-class Pass(NamedTuple):
-    """One derivative, of the elements that its body's parameters mark as seeded.
+def one_pass(
+    seeded: Sequence[Node],
+    colours: Sequence[Node],
+    sought: Sequence[Node],
+    is_forward: bool,
+    masks: bool = True,
+) -> Body:
+    """From a colour to the derivatives that follow from seeding the elements which have it.
 
-    The others are masked, so that an infinite slope stays in its own row or column.
-    `reached` says which of the results are not just zeros.
+    With `masks` on the other elements, an infinite slope stays in its own row or column.
     """
-
-    body: Body
-    reached: Sequence[bool]
-
-    @classmethod
-    def of(cls, seeded: Sequence[Node], sought: Sequence[Node], is_forward: bool) -> "Pass":
-        graph = seeded[0].graph
-        with graph.recording() as made:
-            marks = tuple(variable(graph, BOOL, x.shape) for x in seeded)
-            pairs = zip(seeded, marks, strict=True)
-            seeds = [(x, Flow(cast(mark, x.dtype), mark, zeroed=True)) for x, mark in pairs]
-            flows = (push_forward if is_forward else pull_back)(seeds, sought)
-            found = list(map(value_of, flows, sought))
-        return cls(Body(marks, tuple(shared(found, made))), list(map(bool, flows)))
-
-    def for_each(self, wanted: Node, colours: Sequence[Node]) -> list[Node]:
-        """Along a new axis 0: for each `wanted` colour, the pass that seeds the elements of it."""
-        marks = [
-            equal(reshape(cast(wanted, own.dtype), (wanted.size, *[1] * own.ndim)), own)
-            for own in colours
-        ]
-        return batch(self.body, marks)
+    graph = seeded[0].graph
+    with graph.recording() as made:
+        colour, seeds = variable(graph, INT64), []
+        for node, own in zip(seeded, colours, strict=True):
+            marks = equal(cast(colour, own.dtype), own).broadcast(node.shape)
+            seeds.append((node, Flow(cast(marks, node.dtype), marks if masks else None, True)))
+        flows = (push_forward if is_forward else pull_back)(seeds, sought)
+        found = list(map(value_of, flows, sought))
+    return Body((colour,), tuple(shared(found, made)))
 
 
 def own_colours(tensors: Sequence[Node]) -> list[Node]:
@@ -54,24 +45,21 @@ def own_colours(tensors: Sequence[Node]) -> list[Node]:
     return [x + quantity(x, at) if at else x for x, at in zip(numbers, starts, strict=False)]
 
 
+def for_every_element(seeded: Node, sought: Sequence[Node], is_forward: bool) -> list[Node | None]:
+    """The derivatives along a new axis 0, or `None` for no dependence."""
+    one = one_pass([seeded], own_colours([seeded]), sought, is_forward)
+    pairs = zip(batch(one, [iota(seeded.graph, seeded.size)]), one.results, strict=True)
+    return [None if is_constant(derivative, 0) else rows for rows, derivative in pairs]
+
+
 def dense_jacobians(result: Node, targets: Sequence[Node]) -> list[Node | None]:
     """Of shape `result.shape + target.shape`, in the direction with fewer rows. All are real."""
     if result.size < sum(target.size for target in targets):
-        found = _for_each_element(result, targets, is_forward=False)
+        found = for_every_element(result, targets, is_forward=False)
     else:
-        found = []
-        for target in targets:
-            (rows,) = _for_each_element(target, [result], is_forward=True)
-            found.append(rows and move_axis(rows, 0, result.ndim))
+        columns = (for_every_element(x, [result], is_forward=True)[0] for x in targets)
+        found = [rows and move_axis(rows, 0, result.ndim) for rows in columns]
     return [
         rows and reshape(cast(rows, target.dtype), (*result.shape, *target.shape))
         for rows, target in zip(found, targets, strict=True)
-    ]
-
-
-def _for_each_element(seeded: Node, sought: Sequence[Node], is_forward: bool) -> list[Node | None]:
-    one = Pass.of([seeded], sought, is_forward)
-    found = one.for_each(iota(seeded.graph, seeded.size), own_colours([seeded]))
-    return [
-        rows if is_reached else None for rows, is_reached in zip(found, one.reached, strict=True)
     ]

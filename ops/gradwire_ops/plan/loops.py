@@ -5,7 +5,7 @@ from math import prod
 
 from gradwire_ops.plan.costs import work_of
 from gradwire_ops.plan.kernel import Access, Instruction, Kernel, Launch, Sink, Slot, Stride
-from gradwire_ops.plan.layout import short_axes_first
+from gradwire_ops.plan.layout import LONG, short_axes_first
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import DType
 
@@ -21,6 +21,7 @@ def simplified_launch(
     """Drops axes of extent 1, and merges neighbours that every access walks as one.
 
     If it `reorders`, short axes go outside where that is worth the accesses that it scatters.
+    So does an axis of indices, to leave a gathered row inside.
     """
 
     def in_order(order: Sequence[int], few_rows: bool) -> Launch:
@@ -41,10 +42,19 @@ def simplified_launch(
         kernel = Kernel(len(extents), slots, tuple(code), renumbered, few_rows)
         return Launch(kernel, extents, merged, cost + len(accesses))
 
-    plain, order = in_order(range(len(shape)), few_rows=False), short_axes_first(shape)
-    if not reorders or order == sorted(order):
-        return plain
-    return min(plain, in_order(order, few_rows=True), key=work_of)
+    options, order = [in_order(range(len(shape)), few_rows=False)], short_axes_first(shape)
+    if reorders and order != sorted(order):
+        options.append(in_order(order, few_rows=True))
+    for inner in _along_rows(shape, accesses) if reorders else ():
+        options.append(in_order(sorted(range(len(shape)), key=inner.__eq__), few_rows=False))
+    return min(options, key=work_of)
+
+
+def _along_rows(shape: Shape, accesses: Sequence[tuple[DType, Access]]) -> list[int]:
+    """The long outer axes along which gathered rows lie."""
+    gathered = [x.strides for _, x in accesses if x.buffer is not None and x.extra > 1]
+    outer = (axis for axis, extent in enumerate(shape[:-1]) if extent >= LONG)
+    return [axis for axis in outer if any(strides[axis] == 1 for strides in gathered)]
 
 
 def _runs(shape: Shape, order: Sequence[int], accesses: Sequence[Access]) -> list[list[int]]:

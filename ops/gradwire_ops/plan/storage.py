@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import RESULT, Elementwise, Form, overwritten
 from gradwire_ops.interruption import checkpoint
-from gradwire_ops.plan.layout import laid_out, short_axes_first
+from gradwire_ops.plan.layout import LONG, laid_out, short_axes_first
 from gradwire_ops.plan.scalars import is_left_to_numpy
 from gradwire_ops.plan.strided import (
     View,
@@ -25,7 +25,7 @@ from gradwire_ops.plan.strided import (
 from gradwire_ops.primitives.indexing import SCATTER_SUM
 from gradwire_ops.primitives.leaves import INPUT, PARAMETER, QUANTITY, refilled
 from gradwire_ops.primitives.tables import READ, WRITE
-from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE
+from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE, TRANSPOSE
 from gradwire_ops.tensor.dense import row_major
 from gradwire_ops.tensor.dtypes import COMPLEXES
 
@@ -34,6 +34,8 @@ _LOAD_COST = 3
 WORTH_STORING = 48
 _MOST_UNDER_BROADCAST = 24
 _MOST_UNDER_VIEW = 128
+# In elements: enough to repay a kernel of its own.
+_LARGE = 2**14
 # Compile time grows faster than a kernel's length.
 MOST_IN_A_KERNEL = 1000
 
@@ -141,7 +143,7 @@ class Storage:
             scalar = refilled(node, ())
             self.views[node] = View(scalar, node.shape, 0, (0,) * node.ndim)
         elif node.op.form is Form.GATHER:
-            self._make_strided(node.inputs[0])
+            self._make_table(node.inputs[0], node.shape[0])
         elif is_regrouping(node):
             flat = self._make_contiguous(node.inputs[0])
             self.views[node] = flat._replace(shape=node.shape, strides=row_major(node.shape))
@@ -174,6 +176,18 @@ class Storage:
             self._store(node)
         return self.views[node]
 
+    def _make_table(self, node: Node, reads: int) -> None:
+        """Long rows that are each read several times should lie together."""
+        is_long = self.abilities.reorders and node.ndim > 1 and node.shape[-1] >= LONG
+        if (
+            is_long
+            and node.op is TRANSPOSE
+            and node not in self.stored
+            and reads > 2 * node.shape[0]
+        ):
+            self._store(node)
+        self._make_strided(node)
+
     def _make_matrix(self, node: Node) -> None:
         if node.op is BROADCAST and node.inputs[0].shape[-2:] != node.shape[-2:]:
             self._store(node)
@@ -193,8 +207,7 @@ class Storage:
             checkpoint()
             inputs = () if self.is_library(node) else node.inputs
             if node.op.form is Form.VIEW:
-                limit = _MOST_UNDER_BROADCAST if node.op is BROADCAST else _MOST_UNDER_VIEW
-                if sum(cone_of(inputs[0]).values()) > limit:
+                if sum(cone_of(inputs[0]).values()) > _most_under(node):
                     self._store(inputs[0])
                 # Under another index map, nothing is shared with other uses of the same nodes.
                 cone = {node: 1 + sum(cone_of(inputs[0]).values())}
@@ -218,6 +231,18 @@ def own_cost(node: Node) -> int:
     if isinstance(node.op, Elementwise):
         return node.op.cost * (4 if node.dtype in COMPLEXES else 1)
     return 4 * _LOAD_COST if node.op.form is Form.GATHER else bool(node.inputs)
+
+
+def _most_under(view: Node) -> int:
+    """The cost above which a view's input is stored, since each position would compute it."""
+    source = view.inputs[0]
+    if view.op is BROADCAST:
+        # What is the same all along a row is computed once for it. Whole rows are repeated.
+        repeats_rows = source.size >= _LARGE and source.shape[-1] > 1
+        saved = _LOAD_COST + WORTH_STORING * source.size // max(view.size, 1)
+        return min(saved, _MOST_UNDER_BROADCAST) if repeats_rows else _MOST_UNDER_BROADCAST
+    share = source.size / view.size if view.op is PAD else 1
+    return max(_MOST_UNDER_BROADCAST, int(_MOST_UNDER_VIEW * share**2))
 
 
 def _is_strided_view(node: Node) -> bool:

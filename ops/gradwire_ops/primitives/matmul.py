@@ -26,7 +26,7 @@ def matmul(x: Node, y: Node) -> Node:
     """Both have rank 2 or more, one dtype and matching inner extents. Batch axes broadcast."""
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     (rows, inner), columns = x.shape[-2:], y.shape[-1]
-    if batch and prod(y.shape[:-2]) == 1:
+    if batch and prod(y.shape[:-2]) == 1 and inner != 1:
         # One tall product: faster, and the gradient of y then needs no copy per batch.
         tall = matmul(reshape(x, (prod(x.shape[:-1]), inner)), reshape(y, y.shape[-2:]))
         return reshape(tall, (*batch, rows, columns))
@@ -34,7 +34,7 @@ def matmul(x: Node, y: Node) -> Node:
 
 
 def _batch(node: Node, x: Node, y: Node) -> Node:
-    if x.ndim > 2:
+    if x.ndim > 2 or x.shape[-1] == 1:  # An outer product fuses best with no reshape after it.
         return matmul(x, y)
     count, inner, columns = y.shape
     if columns == 1 and x.shape[0] >= _LONG_VECTOR:

@@ -15,9 +15,9 @@ from gradwire_ops.run.checks import validate_pattern
 from gradwire_ops.run.devices import DeviceInfo, Devices
 from gradwire_ops.run.explanation import Explanation
 from gradwire_ops.run.job import Job, Prepared
+from gradwire_ops.run.matrices.structures import Structures
 from gradwire_ops.run.mistakes import with_float_input
-from gradwire_ops.run.signature import PASS_BYTES, Signature, key_of, signature_of
-from gradwire_ops.run.structures import Structures
+from gradwire_ops.run.signature import Signature, key_of, signature_of
 from gradwire_ops.run.trace import Trace, trace
 from gradwire_ops.run.workload import Workload
 from gradwire_ops.sparsity.scheme import Structure
@@ -57,7 +57,7 @@ class Runtime:
         self._graphs: BoundedCache[_Traced] = BoundedCache(_GRAPH_CACHE_BYTES)
         self._plans: BoundedCache[Prepared] = BoundedCache(_PLAN_CACHE_BYTES)
         self._structures = Structures(self._devices.cpu.compiler, max_memory)
-        self._pass_bytes = min(PASS_BYTES, max_memory // 8)
+        self._pass_bytes = max_memory // 4
         self._caches: dict[str, BoundedCache[Any]] = {
             "programs": PROGRAM_CACHE,
             "graphs": self._graphs,

@@ -19,8 +19,6 @@ from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, TensorSpec, spec_of
 
 MAX_TENSORS = 1024
-# More would be no faster, since it would not stay in any cache.
-PASS_BYTES = 32 * 2**20
 
 _ARRAYS = frozenset([np.ndarray])
 _DTYPE_AND_SHAPE = attrgetter("dtype", "shape")
@@ -55,7 +53,7 @@ class Signature(NamedTuple):
     scheme: Scheme | None = None
 
 
-def signature_of(call: Call, pass_bytes: int = PASS_BYTES) -> Signature:
+def signature_of(call: Call, pass_bytes: int = 2**30) -> Signature:
     if len(call.inputs) > MAX_TENSORS:
         raise InvalidRequestError(
             f"the request has {len(call.inputs)} tensors; the limit is {MAX_TENSORS}", "inputs"
@@ -79,12 +77,13 @@ def key_of(call: Call) -> Hashable:
     """It tells calls apart just as their signatures do, and is usually much quicker to make."""
     names = sorted(call.inputs)
     tensors = list(map(call.inputs.__getitem__, names))
-    is_plain = call.wrt is call.layout is call.vmap is None and not call.attrs
-    if not (is_plain and _ARRAYS.issuperset(map(type, tensors))):
+    if call.attrs or call.vmap is not None or not _ARRAYS.issuperset(map(type, tensors)):
         return signature_of(call)
     outputs = None if call.outputs is None else tuple(call.outputs)
     target = call.target.source if type(call.target) is Program else call.target
-    return target, call.mode, outputs, call.cast, *names, *map(_DTYPE_AND_SHAPE, tensors)
+    wrt = None if call.wrt is None else tuple(call.wrt)
+    specs = map(_DTYPE_AND_SHAPE, tensors)
+    return target, call.mode, outputs, call.cast, wrt, call.layout, *names, *specs
 
 
 def _levels(vmap: Sequence[Any] | None) -> tuple[tuple[str, ...], ...]:

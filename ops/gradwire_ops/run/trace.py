@@ -39,7 +39,8 @@ from gradwire_ops.run.binding import Binder
 from gradwire_ops.run.checks import InputCheck, ValidPattern
 from gradwire_ops.run.constants import check_constants
 from gradwire_ops.run.mapping import Mapped
-from gradwire_ops.run.matrices import Matrices
+from gradwire_ops.run.matrices.dense import dense_matrices
+from gradwire_ops.run.matrices.sparse import described_matrices, sparse_matrices
 from gradwire_ops.run.mistakes import missing_input, unknown_input
 from gradwire_ops.run.modes import (
     MATRIX_MODES,
@@ -181,8 +182,9 @@ class _Tracer:
     @cached_property
     def problem(self) -> Problem:
         """A sparse result has a Jacobian's row for each element, whether it is stored or not."""
-        if self.mode == "hessian":
-            results = [carrier_of(self.values[name]) for name in self._seeds()]
+        seeds = self._seeds() if self.mode == "hessian" else {}
+        if seeds:
+            results = [carrier_of(self.values[name]) for name in seeds]
         else:
             values = (self.values[name] for _, name in self.wanted_matrices)
             results = [to_dense(x) if isinstance(x, SparseNode) else as_node(x) for x in values]
@@ -190,16 +192,16 @@ class _Tracer:
         whole = {name for name, x in self.inputs.items() if x.dtype in INTEGERS}
         leaves = (node for node in body.steps if node.op is INPUT)
         integers = [x for x in leaves if x.attrs.part == "pattern" or x.attrs.name in whole]
-        return Problem(body, self.mode == "hessian", integers)
+        return Problem(body, [*seeds.values()], integers)
 
     @cached_property
     def _matrices(self) -> Sequence[Value]:
-        seeds = [*self._seeds().values()] if self.mode == "hessian" else []
-        dtype, scheme = common_dtype(self.inputs[name] for name in self.wrt), self.signature.scheme
-        matrices = Matrices(self.problem, seeds, dtype, self.signature.pass_bytes)
-        if self.signature.layout != "csr":
-            return matrices.dense()
-        return matrices.described() if scheme is None else matrices.sparse(scheme)
+        dtype, signature = common_dtype(self.inputs[name] for name in self.wrt), self.signature
+        if signature.layout != "csr":
+            return dense_matrices(self.problem, dtype, signature.pass_bytes)
+        if signature.scheme is None:
+            return described_matrices(self.problem, dtype)
+        return sparse_matrices(self.problem, signature.scheme, dtype, signature.pass_bytes)
 
     @cached_property
     def _gradients(self) -> dict[str, Node | None]:

@@ -19,7 +19,7 @@ from gradwire_ops.primitives.indexing import CHECK_INDICES
 from gradwire_ops.primitives.leaves import INPUT, PARAMETER, placeholder
 from gradwire_ops.sparsity.meter import Meter
 from gradwire_ops.tensor.dense import Array
-from gradwire_ops.tensor.dtypes import INT64, OPAQUE
+from gradwire_ops.tensor.dtypes import BOOL, INT64, OPAQUE
 from gradwire_ops.tensor.sparse import Pattern
 from gradwire_ops.transforms.batch import batch_where_needed
 
@@ -61,7 +61,7 @@ class Indices:
         if self.is_known(node):
             found = self.value(node)
             return Span(found, found)
-        ends = self._ends(node)
+        ends = None if node.dtype == BOOL else self._ends(node)
         if ends is None:
             return Span(*(np.full((1,) * (1 + node.ndim), end) for end in (0, 2**62)))
         return Span(*self._evaluate(ends))

@@ -1,6 +1,6 @@
 """What a matrix is taken of, and the variables that it is best found in."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gradwire_ops.graph.body import Body
@@ -10,17 +10,22 @@ from gradwire_ops.primitives.arithmetic import IDENTITY, distinct, stop_gradient
 from gradwire_ops.primitives.joining import CONCAT
 from gradwire_ops.sparsity.indices import Known
 from gradwire_ops.sparsity.reach import carrying
+from gradwire_ops.transforms.differentiate import gradients
 
 
 class Problem(NamedTuple):
-    """A Jacobian for each of the body's results, or one Hessian of them all.
+    """A Jacobian for each of the body's results; or with `seeds` that weight them, one Hessian.
 
     The columns are its parameters' elements. A pattern may rest on the `integers` among the inputs.
     """
 
     body: Body
-    is_hessian: bool
+    seeds: Sequence[Node]
     integers: Collection[Node]
+
+    @property
+    def is_hessian(self) -> bool:
+        return bool(self.seeds)
 
     @property
     def columns(self) -> int:
@@ -30,6 +35,13 @@ class Problem(NamedTuple):
     def heights(self) -> list[int]:
         """Of each matrix."""
         return [self.columns] if self.is_hessian else [x.size for x in self.body.results]
+
+    def differentiated(self, body: Body) -> Sequence[Node]:
+        """What the matrices are the Jacobians of, in this body or one with other variables."""
+        if not self.is_hessian:
+            return body.results
+        slopes = gradients(list(zip(body.results, self.seeds, strict=True)), body.parameters)
+        return [slope or x.filled(0) for slope, x in zip(slopes, body.parameters, strict=True)]
 
     def from_gathers(self) -> Body | None:
         """The same results from variables that are copies of inputs, if some are gathered.

@@ -16,6 +16,8 @@ Relation: TypeAlias = Any  # A `csr_array` with no duplicates. Its columns need 
 # Some hundredths of a second, between two looks at the deadline and the budget.
 _STEPS_AT_ONCE = 2**23
 _BYTES_PER_PAIR = 40
+# BLAS takes this many steps in the time of one between sparse matrices.
+_DENSE_SPEED = 32
 
 
 def index_dtype(*extents: int) -> DType:
@@ -65,6 +67,9 @@ def product(left: Relation, right: Relation, meter: Meter) -> Relation:
     least = np.maximum.reduceat(terms, left.indptr[filled])
     meter.reserve_entries(expected := int(least.sum(dtype=INT64)))
     steps = np.cumsum(np.add.reduceat(terms, left.indptr[filled], dtype=INT64))
+    (height, inner), width = left.shape, right.shape[1]
+    if steps[-1] > _STEPS_AT_ONCE and height * inner * width < _DENSE_SPEED * steps[-1]:
+        return _dense_product(left, right, meter)
     at_once = max(_STEPS_AT_ONCE, right.shape[1])
     cuts = np.unique([0, *np.searchsorted(steps, np.arange(0, steps[-1], at_once)), len(filled)])
     bounds, blocks = np.concatenate([[0], filled[1:], [left.shape[0]]]), []
@@ -73,6 +78,18 @@ def product(left: Relation, right: Relation, meter: Meter) -> Relation:
         blocks.append(rows @ right)
         expected += blocks[-1].nnz - int(least[first:stop].sum(dtype=INT64))
         meter.reserve_entries(expected)
+    return stacked(blocks)
+
+
+def _dense_product(left: Relation, right: Relation, meter: Meter) -> Relation:
+    (height, inner), width = left.shape, right.shape[1]
+    at_once = max(1, _DENSE_SPEED * _STEPS_AT_ONCE // (inner * width))
+    meter.reserve(5 * (inner * width + at_once * (inner + width)))
+    table, blocks = right.toarray().astype(np.float32), []
+    for first in range(0, height, at_once):
+        counts = left[first : first + at_once].toarray().astype(np.float32) @ table
+        blocks.append(sparse.csr_array(counts > 0))
+        meter.reserve_entries(sum(block.nnz for block in blocks))
     return stacked(blocks)
 
 

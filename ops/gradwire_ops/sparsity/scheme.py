@@ -7,8 +7,10 @@ from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import TensorSpec, spec_of
 
-# No input's name has a space in it.
-COLUMN_COLOURS, ROW_COLOURS = "column colours", "row colours"
+
+def colours_name(is_forward: bool, position: int) -> str:
+    """For one of the tensors that are seeded. No input's name has a space in it."""
+    return f"{'column' if is_forward else 'row'} colours {position}"
 
 
 class Parts(NamedTuple):

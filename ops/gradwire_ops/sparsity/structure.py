@@ -1,6 +1,6 @@
 """All of a sparse matrix but its values: its pattern, the seeds of its passes, and its sources."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -10,13 +10,14 @@ from scipy import sparse
 
 from gradwire_ops.backends.cpu.runtime.linker import Compiler
 from gradwire_ops.graph.body import Body
+from gradwire_ops.graph.node import Node
 from gradwire_ops.sparsity.compression import compress_hessian, compress_jacobian, passes_of
 from gradwire_ops.sparsity.indices import Indices
 from gradwire_ops.sparsity.meter import BYTES_PER_ENTRY, Meter, TooManyEntriesError
 from gradwire_ops.sparsity.patterns import pattern_of
 from gradwire_ops.sparsity.problem import Problem
 from gradwire_ops.sparsity.relations import Relation, index_dtype, lengths, row_numbers
-from gradwire_ops.sparsity.scheme import COLUMN_COLOURS, ROW_COLOURS, Parts, Scheme, Structure
+from gradwire_ops.sparsity.scheme import Parts, Scheme, Structure, colours_name
 from gradwire_ops.tensor.dense import Array, ShapeOnly
 from gradwire_ops.tensor.dtypes import BOOL, INT64
 from gradwire_ops.tensor.sparse import CsrPattern, Sparse
@@ -47,10 +48,14 @@ def find_structure(
     column_colours, row_colours, places = compress(pattern, compiler)
     forward, reverse = passes_of(column_colours), passes_of(row_colours)
     origins = None if variables is problem.body else _origins(problem, variables, indices, meter)
-    narrow = np.min_scalar_type(-1 - max(forward, reverse))
+    body = variables.parameters, variables.results
     tensors: dict[str, Array | Sparse] = {
-        COLUMN_COLOURS: column_colours.astype(narrow),
-        ROW_COLOURS: row_colours.astype(narrow),
+        colours_name(is_forward, at): own
+        for is_forward, colours, seeded in zip(
+            (True, False), (column_colours, row_colours), body, strict=True
+        )
+        if passes_of(colours)
+        for at, own in enumerate(_by_tensor(colours, seeded))
     }
     dtype = index_dtype(forward * pattern.shape[0] + reverse * pattern.shape[1], pattern.nnz)
     for number, found in enumerate(_assemblies(problem, pattern, places, origins, meter)):
@@ -82,6 +87,17 @@ def _origins(problem: Problem, variables: Body, indices: Indices, meter: Meter) 
     origins = np.full(copying.shape[0], -1, index_dtype(problem.columns))
     origins[lengths(copying) > 0] = copying.indices
     return origins
+
+
+def _by_tensor(colours: Array, tensors: Sequence[Node]) -> Iterator[Array]:
+    """An axis along which they do not change is dropped, so that kernels test them less often."""
+    ends = list(accumulate(tensor.size for tensor in tensors))
+    for flat, tensor in zip(np.split(colours, ends), tensors, strict=False):
+        own = flat.reshape(tensor.shape)
+        for axis in range(own.ndim):
+            first = own[(*[slice(None)] * axis, slice(1))]
+            own = first if (own == first).all() else own
+        yield np.array(own, index_dtype(len(colours)), order="C")
 
 
 def _assemblies(
