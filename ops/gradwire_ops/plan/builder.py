@@ -21,10 +21,10 @@ from gradwire_ops.plan.strided import (
     source_map,
     whole,
 )
-from gradwire_ops.primitives.indexing import SCATTER_SUM
+from gradwire_ops.primitives.indexing import CHECK_INDICES, SCATTER_SUM
 from gradwire_ops.primitives.leaves import CONSTANT, IOTA, constant_value, refilled
 from gradwire_ops.primitives.tables import READ, WRITE
-from gradwire_ops.primitives.views import PAD
+from gradwire_ops.primitives.views import PAD, RESHAPE
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import BOOL, COMPLEXES, INT64, DType, component
 
@@ -176,7 +176,7 @@ class KernelBuilder:
             return tuple(self._code.emit("load_row", dtype, *args, subject=slot) for slot in slots)
         if node.op.form is Form.GATHER:
             ids = yield _Point(node.inputs[1], index_map[:1], guard)
-            return self._load_rows(self._storage.views[node.inputs[0]], ids, index_map, guard)
+            return self._load_rows(node, self._row_id(ids), index_map, guard)
         operands = []
         for source in node.inputs:
             operands.append((yield _Point(source, index_map, guard)))
@@ -187,10 +187,12 @@ class KernelBuilder:
         slots = self._slots(view.through(index_map, self._shape))
         return tuple(self._code.emit("load", dtype, *guards, subject=slot) for slot in slots)
 
-    def _load_rows(self, table: View, ids: Parts, index_map: IndexMap, guard: int | None) -> Parts:
-        row = self._row_id(ids)
-        named = self._code.emit("less_equal", BOOL, *self._code.constant(0, INT64), row)
-        args = self._code.both(guard, named), row
+    def _load_rows(self, node: Node, row: int, index_map: IndexMap, guard: int | None) -> Parts:
+        table, ids = self._storage.views[node.inputs[0]], node.inputs[1]
+        if (ids.inputs[0] if ids.op is RESHAPE else ids).op is not CHECK_INDICES:  # It may be -1.
+            named = self._code.emit("less_equal", BOOL, *self._code.constant(0, INT64), row)
+            guard = self._code.both(guard, named)
+        args = (row,) if guard is None else (guard, row)
         slots = self._slots(table.through((ZERO, *index_map[1:]), self._shape), table.strides[0])
         dtype = component(table.buffer.dtype)
         return tuple(self._code.emit("load_row", dtype, *args, subject=slot) for slot in slots)
