@@ -30,6 +30,7 @@ _HOMES = {
     "UnavailableError": "client.errors",
     "create_app": "server.app",
     "to_jax": "client.bridges",
+    "to_scipy": "client.scipy_bridge",
     "to_torch": "client.bridges",
 }
 

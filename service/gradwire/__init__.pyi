@@ -10,6 +10,7 @@ from gradwire.client.errors import ServerError as ServerError
 from gradwire.client.errors import UnavailableError as UnavailableError
 from gradwire.client.function import Function as Function
 from gradwire.client.local import Local as Local
+from gradwire.client.scipy_bridge import to_scipy as to_scipy
 from gradwire.client.sparse import SparseArray as SparseArray
 from gradwire.client.synchronous import Client as Client
 from gradwire.client.values import Result as Result

@@ -44,3 +44,21 @@ def use_proxy(monkeypatch):
         monkeypatch.setenv("no_proxy", bypass)
 
     return use
+
+
+class Counting(gradwire.Local):
+    """`modes` has that of each request so far."""
+
+    def __init__(self):
+        super().__init__()
+        self.modes = []
+
+    def _run(self, subject, mode, asked):
+        self.modes.append(mode)
+        return super()._run(subject, mode, asked)
+
+
+@pytest.fixture
+def counting():
+    with Counting() as client:
+        yield client

@@ -103,6 +103,24 @@ def test_predator_prey_fit_is_the_one_that_scipy_finds(tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_standard_errors_are_those_of_the_fisher_information():
+    example = load("standard_errors.py")
+    (x, counts), (found, errors) = example.make_data(), example.main()
+    design = np.column_stack([np.ones(len(x)), x])
+    rates = np.exp(design @ found)
+    np.testing.assert_allclose(design.T @ (counts - rates), 0, atol=1e-4)
+    np.testing.assert_allclose(errors**2, np.diag(np.linalg.inv(design.T * rates @ design)))
+
+
+def test_bratus_problem_has_its_known_solution(capsys):
+    u = load("boundary_value.py").main()
+    x = np.linspace(0, 1, len(u) + 2)[1:-1]
+    theta = scipy.optimize.brentq(lambda theta: theta - 2**0.5 * np.cosh(theta / 4), 0, 4)
+    exact = -2 * np.log(np.cosh((x - 0.5) * theta / 2) / np.cosh(theta / 4))
+    np.testing.assert_allclose(u, exact, 0, 1e-8)
+    assert figures(capsys.readouterr().out)["entries in the Jacobian"] == 3 * len(u) - 2
+
+
 needs_node = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 
 

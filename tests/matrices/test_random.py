@@ -9,10 +9,18 @@ from tests.matrices.random_sparse import random_sparse
 from tests.ops.random_programs import random_inputs, random_program
 from tests.program.random_control import random_control
 
+
+def narrow_control(seed):
+    """Its matrices are nearly dense, so the widest inputs are cut down."""
+    program, inputs = random_control(seed)
+    cut = {name: x[:, :4] if x.ndim == 2 else x for name, x in inputs.items()}
+    return program, cut | {"w": cut["w"][:4], "batch": cut["batch"][:3]}
+
+
 KINDS = {
     "sparse": random_sparse,
     "statements": lambda seed: (random_program(seed), random_inputs(seed, "forward", 60)),
-    "control": random_control,
+    "control": narrow_control,
 }
 # How many steps are followed one by one, and the rounds that a longer loop gets.
 WAYS = [(loops.MOST_SINGLE_STEPS, loops._MOST_ROUNDS), (0, loops._MOST_ROUNDS), (3, 1)]

@@ -13,15 +13,16 @@ from gradwire_ops.graph.primitive import Elementwise, General, MissingRuleError,
 from gradwire_ops.graph.shaping import ELEMENTWISE, Shaping
 from gradwire_ops.primitives.leaves import INPUT, full_like, placeholder
 from gradwire_ops.primitives.views import sum_over
-from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.signature import signature_of
 from gradwire_ops.run.trace import trace
+from gradwire_ops.sparsity.indices import Indices
+from gradwire_ops.sparsity.meter import Meter
+from gradwire_ops.sparsity.patterns import pattern_of
 from gradwire_ops.tensor.dtypes import FLOAT64, INEXACT
 from gradwire_ops.transforms.batch import batch
 from gradwire_ops.transforms.differentiate import gradients, tangents
-from gradwire_ops.transforms.sparsity import jacobian_patterns
-from tests.ops.running import DIFFERENTIABLE, RUNTIME, forward, on_both_engines, run
+from tests.ops.running import DIFFERENTIABLE, RUNTIME, forward, on_both_engines
 
 ROWS = 3
 
@@ -69,43 +70,6 @@ def test_a_batch_equals_a_loop(op, sample):
         looped = zip(*(evaluate(whole.results, row) for row in rows), strict=True)
         for found, want in zip(got, map(np.stack, looped), strict=True):
             np.testing.assert_allclose(found, want, 1e-12, 1e-12, err_msg=str(names), strict=True)
-
-
-def pattern_of(body, inputs):
-    varied = Body(tuple(x for x in body.parameters if x.dtype in INEXACT), body.results)
-    (pattern,) = jacobian_patterns(varied, lambda node: evaluate([node], inputs)[0])
-    return varied.parameters, pattern.toarray()
-
-
-@pytest.mark.parametrize(("op", "sample"), list(sampled()))
-def test_a_pattern_covers_the_jacobian(op, sample):
-    inputs = draw_inputs(op, sample, FLOAT64, np.random.default_rng(0))
-    parameters, pattern = pattern_of(traced(op, sample, "forward", inputs), inputs)
-    covered = iter(pattern.T)
-    for x in parameters:
-        for direction in np.eye(x.size).reshape(x.size, *x.shape):
-            sent = inputs | {f"tangent_{x.attrs.name}": np.asarray(direction, x.dtype)}
-            column = run(op.name, "jvp", sent, attrs=sample.attrs)["tangent_out"]
-            assert not column.reshape(-1)[~next(covered)].any()
-
-
-@pytest.mark.parametrize(
-    ("program", "want"),
-    [
-        ("sin(x[1:]) * x[:-1]", np.eye(3, 4) + np.eye(3, 4, 1)),
-        ("x[i]", np.eye(4)[[3, 0, 3]]),
-        ("index_add(zeros(2), i % 2, x[1:])", [[0, 0, 1, 0], [0, 1, 0, 1]]),
-        ("sum(reshape(x, [2, 2]), axis=0)", np.tile(np.eye(2), 2)),
-        ("where(x > x[0], x, stop_gradient(flip(x)))", np.eye(4)),
-    ],
-)
-def test_a_pattern_holds_no_more_than_it_must(program, want):
-    inputs = {"x": np.arange(4.0)} | (
-        {"i": np.array([3, 0, 3])} if "[i]" in program or "i %" in program else {}
-    )
-    roots = trace(signature_of(Call(parse_program(program), "forward", inputs))).roots
-    body = Body(tuple(node for node in ancestors(roots) if node.op is INPUT), roots)
-    np.testing.assert_array_equal(pattern_of(body, inputs)[1], np.array(want, bool))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -170,7 +134,7 @@ def test_a_body_is_replayed_on_other_nodes_in_another_graph():
         ),
         (
             Primitive("p", Shaping(ELEMENTWISE.shape)),
-            lambda x, y: jacobian_patterns(Body((x,), (y,)), None),
+            lambda x, y: pattern_of(Body((x,), (y,)), False, Indices({}, Meter(), False), Meter()),
             "dependence",
         ),
     ],

@@ -101,6 +101,8 @@ def _least_colours(pattern: Relation, tiers: Array) -> int:
 
 def _only(pattern: Relation, kept: Array) -> Relation:
     """Those of its entries."""
+    if kept.all():
+        return pattern
     pointers = np.concatenate([[0], np.cumsum(kept, dtype=INT64)])[pattern.indptr]
     entries = pattern.data[kept], pattern.indices[kept], pointers.astype(pattern.indptr.dtype)
     return type(pattern)(entries, shape=pattern.shape)

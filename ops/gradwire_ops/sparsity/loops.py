@@ -61,23 +61,25 @@ class _Walk:
         self._homes = [
             scope.shared.get(first_state(init), scope.steps) for init in loop.inputs[:count]
         ]
-        self.most, self._sure = np.full(1, loop.attrs.limit), 0
+        self.most, self._takes_all = np.full(1, loop.attrs.limit), False
         if indices.is_known(bound := loop.inputs[0]):
             bounds = self._value(bound)
             self.most = bounds.reshape(len(bounds), -1).max(axis=1)
-            self._sure = 0 if self._changes(0) else int(self.most.min())
+            self._takes_all = not self._changes(0)
         self._reads_counter = self._indices_move()
 
     def step_by_step(self) -> list[Dependence]:
         scope, carries, algebra = self._scope, self._first, self._scope.algebra
         shared = [home if home is not scope.steps else None for home in self._homes]
         for counter in range(count := int(self.most.max())):
-            going = np.flatnonzero(self.most > counter)
-            steps = scope.steps if len(going) == len(self.most) else Steps(scope.steps, going)
+            going = self.most > counter
+            steps = scope.steps if going.all() else Steps(scope.steps, np.flatnonzero(going))
             inner = self._inner(steps, np.full(1, counter), shared, count)
             nexts = self._step(inner, carries)
-            if counter >= self._sure:
+            if not self._takes_all:
                 nexts = self._with_earlier(carries, nexts)
+            elif not going.all():
+                nexts = self._with_earlier(self._only(carries, ~going), self._only(nexts, going))
             if count > 1 and not self._reads_counter:
                 nexts = [algebra.merged(*pair) for pair in zip(nexts, self._homes, strict=True)]
                 if all(map(_are_equal, carries, nexts)):
@@ -109,6 +111,16 @@ class _Walk:
 
     def _step(self, inner: "Scope", carries: Sequence[Dependence]) -> list[Dependence]:
         return inner.follow(self._body, [(), *carries, *self._captured], self._wanted)
+
+    def _only(self, carries: Sequence[Dependence], at: Array) -> list[Dependence]:
+        """At just some of the scope's steps, for those that each step has of its own."""
+        scope, found = self._scope, list(carries)
+        for position, (home, carry) in enumerate(zip(self._homes, self._loop.parts, strict=True)):
+            if home is scope.steps and carries[position]:
+                scope.algebra.meter.reserve(8 * len(at) * carry.size)
+                kept = Numbering(home, np.where(at[:, None], np.arange(carry.size), -1))
+                found[position] = scope.algebra.picked(carries[position], kept)
+        return found
 
     def _with_earlier(
         self, carries: Sequence[Dependence], nexts: Sequence[Dependence]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.sparse import Sparse
-from gradwire_ops.tensor.values import TensorSpec, spec_of
+from gradwire_ops.tensor.values import TensorSpec
 
 
 def colours_name(is_forward: bool, position: int) -> str:
@@ -27,19 +27,17 @@ class Parts(NamedTuple):
 
 
 class Scheme(NamedTuple):
-    """`forward` and `reverse` count the passes."""
+    """`forward` and `reverse` count the passes.
+
+    If it `interleaves` them, what they give for one element lies together. That saves cache misses
+    where the entries are taken in the order of random indices.
+    """
 
     from_gathers: bool
+    interleaves: bool
     forward: int
     reverse: int
     specs: tuple[tuple[str, TensorSpec], ...]
-
-    @classmethod
-    def of(
-        cls, from_gathers: bool, forward: int, reverse: int, tensors: Mapping[str, Array | Sparse]
-    ) -> "Scheme":
-        specs = tuple((name, spec_of(tensor)) for name, tensor in tensors.items())
-        return cls(from_gathers, forward, reverse, specs)
 
 
 class Structure(NamedTuple):

@@ -21,6 +21,7 @@ from gradwire_ops.sparsity.scheme import Parts, Scheme, Structure, colours_name
 from gradwire_ops.tensor.dense import Array, ShapeOnly
 from gradwire_ops.tensor.dtypes import BOOL, INT64
 from gradwire_ops.tensor.sparse import CsrPattern, Sparse
+from gradwire_ops.tensor.values import spec_of
 
 # Gathered variables are given up if their rows are longer than this on average, as where a sum
 # over all terms is squared. With no more columns than this, they could not save a pass.
@@ -48,6 +49,9 @@ def find_structure(
     column_colours, row_colours, places = compress(pattern, compiler)
     forward, reverse = passes_of(column_colours), passes_of(row_colours)
     origins = None if variables is problem.body else _origins(problem, variables, indices, meter)
+    if interleaves := origins is not None and problem.is_hessian:
+        colours, rows = np.divmod(places, pattern.shape[0])
+        places = rows * forward + colours
     body = variables.parameters, variables.results
     tensors: dict[str, Array | Sparse] = {
         colours_name(is_forward, at): own
@@ -64,7 +68,8 @@ def find_structure(
         for name, array in zip(parts[1:], found[1:], strict=True):
             if array is not None:
                 tensors[name] = array.astype(dtype)
-    return Structure(Scheme.of(origins is not None, forward, reverse, tensors), tensors)
+    specs = tuple((name, spec_of(tensor)) for name, tensor in tensors.items())
+    return Structure(Scheme(origins is not None, interleaves, forward, reverse, specs), tensors)
 
 
 def _variables(

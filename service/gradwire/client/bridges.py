@@ -16,6 +16,7 @@ def to_torch(
 
     It returns its result, or a dict if it has several. Inputs that are not PyTorch tensors, such
     as numbers and refs, are constants. `device` and `engine` say how Gradwire computes.
+    Under `torch.func.vmap` the whole batch is one request.
     """
     from gradwire.client.torch_bridge import apply, is_tensor
 

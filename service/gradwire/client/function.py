@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import iscoroutinefunction
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -63,7 +64,7 @@ class Mode(Generic[R]):
         worded: dict[str, Any] = {}
         for name, given in ("wrt", wrt), ("layout", layout), ("vmap", vmap):
             if given is not None:
-                (worded if _is_words(given) else tensors)[name] = given
+                (worded if is_words(given) else tensors)[name] = given
         if not isinstance(inputs, Mapping | None):
             raise TypeError(
                 f"inputs are given by name, as in x=..., not as {type(inputs).__name__}"
@@ -176,13 +177,19 @@ class FunctionMaker(Generic[R]):
         raise NotImplementedError
 
 
+def blocking(function: Function[R]) -> Function[R]:
+    if not isinstance(function, Function) or iscoroutinefunction(function._run):
+        raise TypeError("a bridge takes what op() or program() of a Client or Local returns")
+    return function
+
+
 def name_of(tensor: str | Ref) -> str:
     if not isinstance(tensor, str | Ref):
         raise TypeError(f"a stored tensor is given by name or Ref, not {type(tensor).__name__}")
     return tensor.name if isinstance(tensor, Ref) else tensor
 
 
-def _is_words(value: object) -> bool:
+def is_words(value: object) -> bool:
     """Whether it is text, or a list that starts with some. A tensor never is."""
     while isinstance(value, list | tuple) and value:
         value = value[0]

@@ -1,15 +1,19 @@
 """A stage as a JAX function with a reverse-mode rule of its own."""
 
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
 from gradwire.client.sparse import SparseArray
-from gradwire.client.stages import Stage
-from gradwire.client.values import Spec
+from gradwire.client.stages import Invocation, Stage
+from gradwire.client.values import Result, Spec
 from gradwire_ops.tensor.dense import Array
 
 Arrays: TypeAlias = dict[str, Any]
@@ -50,19 +54,56 @@ def _inexact(array: Any) -> bool:
 
 
 def _call(stage: Stage, arrays: Arrays) -> Arrays:
-    def compute(values: Arrays) -> dict[str, Array]:
-        result = stage.run(values)
-        dtypes = {name: _dtype(name, value) for name, value in result.items()}
-        return {name: np.asarray(value, dtypes[name]) for name, value in result.items()}
+    invocation = Invocation(stage, list(arrays))
+    results = _REQUEST.bind(*arrays.values(), invocation=invocation)
+    return dict(zip(invocation.outputs, results, strict=True))
 
-    # Outside a trace the call is direct, so that errors arrive as they are and not wrapped by XLA.
-    if not any(isinstance(array, jax.core.Tracer) for array in arrays.values()):
-        return {name: jnp.asarray(value) for name, value in compute(arrays).items()}
-    specs = stage.run({name: Spec(a.dtype, a.shape) for name, a in arrays.items()}, dry_run=True)
+
+def _run(invocation: Invocation, arguments: Iterable[Any], dry_run: bool = False) -> Result:
+    result = invocation.stage.run(dict(zip(invocation.inputs, arguments, strict=True)), dry_run)
+    invocation.outputs = list(result)
+    return result
+
+
+def _compute(invocation: Invocation, *arrays: Any) -> list[Array]:
+    return [np.asarray(x, _dtype(name, x)) for name, x in _run(invocation, arrays).items()]
+
+
+def _eagerly(*arrays: Any, invocation: Invocation) -> list[jax.Array]:
+    """The call is direct, so that errors arrive as they are and not wrapped by XLA."""
+    return list(map(jnp.asarray, _compute(invocation, *arrays)))
+
+
+def _abstractly(*arrays: Any, invocation: Invocation) -> list[Any]:
+    specs = _run(invocation, (Spec(x.dtype, x.shape) for x in arrays), dry_run=True)
+    shaped: Any = jax.core.ShapedArray
+    return [shaped(spec.shape, _dtype(name, spec)) for name, spec in specs.items()]
+
+
+def _compiled(context: Any, *operands: Any, invocation: Invocation) -> Any:
     struct: Any = jax.ShapeDtypeStruct
-    shapes = {name: struct(spec.shape, _dtype(name, spec)) for name, spec in specs.items()}
-    results: Arrays = jax.pure_callback(compute, shapes, arrays, vmap_method="sequential")
-    return results
+    shapes = [struct(x.shape, x.dtype) for x in context.avals_out]
+    callback = partial(jax.pure_callback, partial(_compute, invocation), shapes)
+    return mlir.lower_fun(callback, multiple_results=True)(context, *operands)
+
+
+def _batched(
+    arrays: Sequence[Any], axes: Sequence[int | None], invocation: Invocation
+) -> tuple[list[Any], list[int]]:
+    given = dict(zip(invocation.inputs, arrays, strict=True))
+    batched = {n: at for n, at in zip(invocation.inputs, axes, strict=True) if at is not None}
+    count = next(given[name].shape[at] for name, at in batched.items())
+    stage, needing_rows = invocation.stage.mapped(invocation.inputs, batched)
+    for name in needing_rows:
+        x = given[name]
+        given[name] = (
+            jnp.moveaxis(x, batched[name], 0)
+            if name in batched
+            else jnp.broadcast_to(x, (count, *x.shape))
+        )
+    results = _call(stage, given)
+    invocation.outputs = list(results)
+    return list(results.values()), [0] * len(results)
 
 
 def _dtype(name: str, output: Array | SparseArray | Spec) -> np.dtype[Any]:
@@ -70,3 +111,12 @@ def _dtype(name: str, output: Array | SparseArray | Spec) -> np.dtype[Any]:
     if getattr(output, "layout", "dense") != "dense":
         raise TypeError(f"the result {name!r} is sparse, and a JAX array cannot hold it")
     return np.dtype(jax.dtypes.canonicalize_dtype(output.dtype))
+
+
+# A primitive of its own, since a bare callback needs a dry run even where nothing is compiled.
+_REQUEST: Any = Primitive("gradwire")
+_REQUEST.multiple_results = True
+_REQUEST.def_impl(_eagerly)
+_REQUEST.def_abstract_eval(_abstractly)
+mlir.register_lowering(_REQUEST, _compiled)
+batching.primitive_batchers[_REQUEST] = _batched

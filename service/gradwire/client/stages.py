@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
-from gradwire.client.function import Function
+from gradwire.client.function import Function, blocking
 from gradwire.client.values import Result
 
 T = TypeVar("T")
@@ -15,7 +14,10 @@ _MODES = ("forward", "grad", "double-grad")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Stage:
-    """`primals` are the function's own inputs, as opposed to gradients that a stage takes too."""
+    """`primals` are the function's own inputs, as opposed to gradients that a stage takes too.
+
+    `vmap` is the request's.
+    """
 
     function: Function[Result]
     options: Mapping[str, Any]
@@ -23,17 +25,27 @@ class Stage:
     order: int = 0
     primals: Collection[str] = ()
     outputs: list[str] | None = None
+    vmap: tuple[list[str], ...] = ()
 
     @classmethod
     def first(cls, function: Function[Result], device: str, engine: str) -> "Stage":
-        if not isinstance(function, Function) or iscoroutinefunction(function._run):
-            raise TypeError("a bridge takes what op() or program() of a Client or Local returns")
-        return cls(function, {"device": device, "engine": engine})
+        return cls(blocking(function), {"device": device, "engine": engine})
 
     def run(self, tensors: Mapping[str, Any], dry_run: bool = False) -> Result:
         call = self.function.mode(_MODES[self.order])
-        inputs = {**self.constants, **tensors}
-        return call(inputs, outputs=self.outputs, dry_run=dry_run, **self.options)
+        inputs, vmap = {**self.constants, **tensors}, self.vmap or None
+        return call(inputs, outputs=self.outputs, dry_run=dry_run, vmap=vmap, **self.options)
+
+    def mapped(self, given: Collection[str], batched: Collection[str]) -> tuple["Stage", set[str]]:
+        """The stage for a batch on a new first axis, and which of the `given` need that axis.
+
+        The rows would add up their gradients of an input that they share, so each gets a copy.
+        """
+        derivatives = {name for name in given if self.order and name not in self.primals}
+        implied = {*(self.outputs or ()), *(name.removesuffix("_grad") for name in derivatives)}
+        primals = (name for name in given if name not in derivatives)
+        rows = [name for name in primals if name in batched or f"grad_{name}" in implied]
+        return replace(self, vmap=(rows, *self.vmap)), {*rows, *derivatives}
 
     def backward(
         self,
@@ -59,3 +71,12 @@ class Stage:
         stage = replace(self, order=self.order + 1, primals=set(primals), outputs=[*names.values()])
         results = apply(stage, {**inputs, **gradients})
         return {name: results[output] for name, output in names.items()}
+
+
+@dataclass(eq=False)
+class Invocation:
+    """A framework passes tensors by position. This carries their names."""
+
+    stage: Stage
+    inputs: list[str]
+    outputs: list[str] = field(default_factory=list)

@@ -1,13 +1,12 @@
 """A stage as a node in PyTorch's autograd graph."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
 from gradwire.client.sparse import SparseArray, coordinates
-from gradwire.client.stages import Stage
+from gradwire.client.stages import Invocation, Stage
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import BFLOAT16
 
@@ -17,24 +16,15 @@ def is_tensor(value: object) -> bool:
 
 
 def apply(stage: Stage, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    node = _Node(stage, list(tensors))
+    node = Invocation(stage, list(tensors))
     run: Any = _Remote.apply
     outputs = run(node, *tensors.values())
     return dict(zip(node.outputs, outputs, strict=True))
 
 
-@dataclass
-class _Node:
-    """Autograd passes tensors by position. This carries their names."""
-
-    stage: Stage
-    inputs: list[str]
-    outputs: list[str] = field(default_factory=list)
-
-
 class _Remote(torch.autograd.Function):
     @staticmethod
-    def forward(node: _Node, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(node: Invocation, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         result = node.stage.run(dict(zip(node.inputs, tensors, strict=True)))
         node.outputs = list(result)
         device = tensors[0].device if tensors else torch.device("cpu")
@@ -50,8 +40,26 @@ class _Remote(torch.autograd.Function):
         ctx.mark_non_differentiable(*exact)
 
     @staticmethod
+    def vmap(
+        info: Any, axes: tuple[int | None, ...], node: Invocation, *tensors: torch.Tensor
+    ) -> tuple[tuple[torch.Tensor, ...], tuple[int, ...]]:
+        given = dict(zip(node.inputs, tensors, strict=True))
+        batched = {n: at for n, at in zip(node.inputs, axes[1:], strict=True) if at is not None}
+        stage, needing_rows = node.stage.mapped(node.inputs, batched)
+        for name in needing_rows:
+            x = given[name]
+            given[name] = (
+                x.movedim(batched[name], 0)
+                if name in batched
+                else x.expand(info.batch_size, *x.shape)
+            )
+        results = apply(stage, given)
+        node.outputs = list(results)
+        return tuple(results.values()), (0,) * len(results)
+
+    @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        node: _Node = ctx.node
+        node: Invocation = ctx.node
         inputs = dict(zip(node.inputs, ctx.saved_tensors, strict=True))
         incoming = {n: g for n, g in zip(node.outputs, gradients, strict=True) if g is not None}
         needs = zip(node.inputs, ctx.needs_input_grad[1:], strict=True)

@@ -14,7 +14,6 @@ from gradwire_ops.primitives.leaves import UNSET, constant, filled, variable
 from gradwire_ops.primitives.views import reshape, slice_axis, sum_over
 from gradwire_ops.run.matrices.passes import Place, run_passes, side_by_side, varying
 from gradwire_ops.sparsity.problem import Problem
-from gradwire_ops.tensor.dense import row_major
 from gradwire_ops.tensor.dtypes import INT64, DType
 from gradwire_ops.transforms.differentiate import on_the_way
 from gradwire_ops.transforms.unbatch import one_row
@@ -42,7 +41,7 @@ def dense_matrices(problem: Problem, dtype: DType, most_bytes: int) -> Sequence[
     if is_forward and not problem.is_hessian:
         tables = [filled(UNSET, graph, 0, dtype, (height, width)) for height in heights]
         places = [
-            Place(at, 0, (1, *(width * stride for stride in row_major(result.shape))))
+            side_by_side([result], (1,), spacing=width)[0]._replace(table=at)
             for at, result in enumerate(results)
         ]
     else:  # A Hessian's columns serve as its rows.

@@ -32,10 +32,14 @@ class Place(NamedTuple):
     strides: tuple[int, ...]
 
 
-def side_by_side(tensors: Sequence[Node], outer: tuple[int, ...], start: int = 0) -> list[Place]:
+def side_by_side(
+    tensors: Sequence[Node], outer: tuple[int, ...], start: int = 0, spacing: int = 1
+) -> list[Place]:
     """In one table, where the axes before each tensor's own have the strides `outer`."""
-    pairs = zip(tensors, accumulate((x.size for x in tensors), initial=start), strict=False)
-    return [Place(0, offset, (*outer, *row_major(x.shape))) for x, offset in pairs]
+    pairs = zip(
+        tensors, accumulate((spacing * x.size for x in tensors), initial=start), strict=False
+    )
+    return [Place(0, at, (*outer, *(spacing * n for n in row_major(x.shape)))) for x, at in pairs]
 
 
 def run_passes(

@@ -27,15 +27,12 @@ def sparse_matrices(
     inputs, results = body.parameters, problem.differentiated(body)
     width, height = (sum(x.size for x in side) for side in (inputs, results))
     table = filled(UNSET, graph, 0, dtype, (scheme.forward * height + scheme.reverse * width,))
+    pitch, spacing = (1, scheme.forward) if scheme.interleaves else (height, 1)
+    columns = side_by_side(results, (pitch,), spacing=spacing)
+    rows = side_by_side(inputs, (width,), start=scheme.forward * height)
     directions = [
-        (True, inputs, results, scheme.forward, side_by_side(results, (height,))),
-        (
-            False,
-            results,
-            inputs,
-            scheme.reverse,
-            side_by_side(inputs, (width,), scheme.forward * height),
-        ),
+        (True, inputs, results, scheme.forward, columns),
+        (False, results, inputs, scheme.reverse, rows),
     ]
     for is_forward, seeded, sought, count, places in directions:
         if count:

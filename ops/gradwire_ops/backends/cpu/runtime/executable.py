@@ -19,12 +19,14 @@ from gradwire_ops.backends.cpu.runtime.tape import Tape
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.backends.reference import by_result
 from gradwire_ops.errors import RefusalError
-from gradwire_ops.plan.kernel import LibraryCall, Plan
+from gradwire_ops.plan.kernel import LibraryCall, Loop, Plan
 from gradwire_ops.plan.lifetimes import Usage, lifetimes
 from gradwire_ops.tensor.dtypes import OPAQUE
 
 # In additions: some tenths of a millisecond.
 _BRIEF_WORK = 3 * 2**23
+# About a millisecond, if every branch should be taken.
+_BRIEF_WITH_BRANCHES = 3 * _BRIEF_WORK
 
 
 class _Stretch(NamedTuple):
@@ -66,8 +68,7 @@ class CpuExecutable:
         on_host += [call.step for call in callbacks]
         self.aligned_inputs = {buffer for call in (*on_host, *in_blas) for buffer in call.reads}
         self.in_python = {call.node for call in on_host}
-        work = sum(call.work + CALL_COST for tape in tapes for call in tape.calls)
-        self._is_short = not on_host and work <= _BRIEF_WORK
+        self._is_short = not on_host and _is_short([x for x in ready if isinstance(x, Native)])
 
     @property
     def is_brief(self) -> bool:
@@ -127,6 +128,17 @@ class CpuExecutable:
         assert call.refusal is not None
         arrays = [self._regions.array(view, regions) for view in (*step.operands, *step.results)]
         return call.refusal(item, arrays).at(step.node.origin)
+
+
+def _is_short(steps: Sequence[Native]) -> bool:
+    sure = unsure = 0
+    for step, calls, _ in steps:
+        work = sum(call.work + CALL_COST for call in calls)
+        if isinstance(step, Loop) and step.node.attrs.limit == 1:
+            unsure += work
+        else:
+            sure += work
+    return sure <= _BRIEF_WORK and sure + unsure <= _BRIEF_WITH_BRANCHES
 
 
 def _stages(
