@@ -9,6 +9,7 @@ from tests.cuda.suites.conformance import Conformance, gpu_call
 from tests.cuda.suites.kernels import Kernels
 from tests.cuda.suites.library import Library
 from tests.cuda.suites.loops import Loops
+from tests.cuda.suites.matrices import Matrices
 from tests.cuda.suites.residence import Residence
 from tests.ops.running import ENGINES
 
@@ -34,6 +35,10 @@ class TestLibrary(Library):
 
 
 class TestLoops(Loops):
+    pass
+
+
+class TestMatrices(Matrices):
     pass
 
 

@@ -16,6 +16,7 @@ from tests.cuda.suites.conformance import Conformance
 from tests.cuda.suites.kernels import Kernels, corner_values
 from tests.cuda.suites.library import Library
 from tests.cuda.suites.loops import Loops
+from tests.cuda.suites.matrices import Matrices
 from tests.cuda.suites.residence import Residence
 from tests.cuda.suites.service import Service
 from tests.ops.running import op_name
@@ -38,6 +39,10 @@ class TestLibrary(Library):
 
 
 class TestLoops(Loops):
+    pass
+
+
+class TestMatrices(Matrices):
     pass
 
 

@@ -18,6 +18,8 @@ _STATEMENTS = [
     "sin(x[i] - x[j]) * {a}",
     "index_add({a}, j, cos(x[i] * flip(y)[i[j]]))",
     "{a}[i] * {b}",
+    "sin(concat([ones(4), x[4:] - 2])[i] * (arange(n) + y)[j]) + {a}",
+    "x\n{own}[j[:6]] = y[:6]\n{own} = {own}[i] ** 2 * {a}",
     "where(i > j, {a} * {a}, {b})",
     "where({a} > 0, {a} * {b}, y)",
     "where(arange(n) == 3, mean(sin({b})), {a})",

@@ -79,6 +79,8 @@ def test_it_is_tight(program, mode):
         "for k in range(11):\n    out[0] += (x[k + 1] - x[k] ** 2) ** 2",
         "for k in range(12):\n    s = 0\n    for c in range(3):\n        s += m[k, c]\n"
         "    out[k] = sin(s)",
+        "a1, a2 = x[1], x[0]\nfor k in range(2, 12):\n    out[k] = sin(x[k] - a1 * a2)\n"
+        "    a1, a2 = x[k], a1",
         "c = 0\nfor k in range(5):\n    for h in range(k):\n        out[c] = x[k] * y[h]\n"
         "        c += 1",
         "def one(r):\n    for _ in range(40):\n        r = sin(roll(r, 1)) + r / 9\n"
@@ -144,6 +146,11 @@ def test_every_op_has_the_same_matrix_in_both_layouts(op, mode, sampled):
         ("sum(sin(x * repeat(y[:20]) * exp(p)))", "hessian", 3),
         ("sum(sin(m[i] * m[j]))", "hessian", 2),
         ("sum(sin(sum(m[i] * m[j], 1)))", "hessian", 6),
+        (
+            "u = concat([ones(9), x[9:] - 1]) + arange(600)\nu[:5] = 0\nsum(u[i] * u[j])",
+            "hessian",
+            2,
+        ),
         ("concat([sin(x) * p, sum(x * x, keepdims=True)])", "jacobian", 3),
         ("concat([sin(x) * p, sum(sin(m), 0), sum(m, 1) * x])", "jacobian", 6),
         ("sum(m[i], 1) * x[j]", "jacobian", 1),

@@ -13,6 +13,7 @@ from gradwire_ops.backends.context import RunContext, StopFlag
 from gradwire_ops.backends.cpu.routines import blas, lapack
 from gradwire_ops.backends.cpu.runtime import linker
 from gradwire_ops.errors import InvalidRequestError, StoppedError
+from gradwire_ops.interruption import interruptible
 from gradwire_ops.primitives import linalg
 from gradwire_ops.run.runtime import Runtime
 from tests.ops.running import assert_equal, forward, on_both_engines, prepare, traced_peak
@@ -267,3 +268,14 @@ def test_no_kernel_is_compiled_after_the_flag(monkeypatch):
     with pytest.raises(StoppedError):
         job.run(context)
     assert len(modules) == 1
+
+
+@pytest.mark.parametrize("looks", [500, 1500])
+def test_the_search_for_a_pattern_looks_at_the_flag(looks):
+    program, inputs = "for _ in range(100):\n    x = sin(x + roll(x, 1))\n+x", {"x": np.ones(2000)}
+    runtime = Runtime()
+    prepare(program, "jacobian", inputs, runtime, layout="csr", dry_run=True)
+    with pytest.raises(StoppedError) as caught, interruptible(StopsAtLook(looks).check):
+        prepare(program, "jacobian", inputs, runtime, layout="csr")
+    assert any(frame.name == "through_loop" for frame in caught.traceback)
+    assert runtime.cache_stats()["structures"].entries == 0

@@ -82,6 +82,18 @@ class Algebra:
             found.append(self._term(steps, np.where(at < 0, -1, ids), term.sets))
         return self.union(found)
 
+    def from_steps(self, dependence: Dependence, steps: Steps, sources: Array) -> Dependence:
+        """Each of the steps takes that of the step whose position is its source, or for -1 none.
+
+        Terms of inner steps stay as they are.
+        """
+        found: list[Dependence] = [tuple(x for x in dependence if x.steps.depth > steps.depth)]
+        for term in (x for x in dependence if x.steps.depth <= steps.depth):
+            self.meter.reserve(16 * steps.count * term.ids.shape[1])
+            ids = term.ids[steps.within(term.steps)[sources]]
+            found.append(self._term(steps, np.where(sources[:, None] < 0, -1, ids), term.sets))
+        return self.union(found)
+
     def summed(
         self, parts: Iterable[tuple[Dependence, Numbering]], count: int, most: Steps
     ) -> Dependence:

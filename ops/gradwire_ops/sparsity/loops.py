@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gradwire_ops.control.loop import repeat
 from gradwire_ops.control.pruning import needed_by
+from gradwire_ops.graph.body import nested
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form, first_state
 from gradwire_ops.primitives.tables import write_row
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 # Counted through all the loops that enclose it.
 MOST_SINGLE_STEPS = 128
+# Over all those steps: about a second. More are followed only if the state is too large to fill.
+_MOST_NODES = 2048
 # Rounds after which what a long loop carries is taken to spread as far as it ever could.
 _MOST_ROUNDS = 8
 # In elements. Each step may have its own copy of a carry this small, or its history be kept.
@@ -42,8 +45,11 @@ def through_loop(
 ) -> list[Dependence]:
     """`carried` are the positions of the inputs that matter."""
     walk = _Walk(scope, loop, inputs, carried)
-    is_short = scope.visits * int(walk.most.max()) <= MOST_SINGLE_STEPS
-    return walk.step_by_step() if is_short or loop.attrs.limit == 1 else walk.all_at_once()
+    count, nodes = scope.visits * int(walk.most.max()), list(nested(loop.attrs.body.steps))
+    state = max((node.size for node in nodes if node.op.form is Form.ELEMENTWISE), default=0)
+    repays = count * len(nodes) <= _MOST_NODES or state > _SMALL * count
+    is_short = loop.attrs.limit == 1 or (count <= MOST_SINGLE_STEPS and repays)
+    return walk.step_by_step() if is_short else walk.all_at_once()
 
 
 class _Walk:
@@ -56,6 +62,7 @@ class _Walk:
         count, indices = len(loop.parts), scope.indices
         self._first, self._captured = list(inputs[:count]), inputs[count:]
         self._wanted = [at for at in carried if at < count]
+        self._delayed: dict[int, Dependence] = {}
         self._value = cache(indices.value)
         self._history = cache(self._history_of)
         self._homes = [
@@ -97,6 +104,8 @@ class _Walk:
         pairs = zip(self._homes, self._loop.parts, strict=True)
         shared = [home if carry.size > _SMALL else None for home, carry in pairs]
         inner, carries = self._inner(steps, counters, shared, 1), self._first
+        if counters is not None:
+            self._follow_delays(inner, counters)
         for _ in range(_MOST_ROUNDS):
             grown = zip(
                 self._with_earlier(carries, self._step(inner, carries)), self._homes, strict=True
@@ -110,17 +119,37 @@ class _Walk:
         return carries
 
     def _step(self, inner: "Scope", carries: Sequence[Dependence]) -> list[Dependence]:
-        return inner.follow(self._body, [(), *carries, *self._captured], self._wanted)
+        now = (self._delayed.get(at, carry) for at, carry in enumerate(carries))
+        return inner.follow(self._body, [(), *now, *self._captured], self._wanted)
+
+    def _follow_delays(self, inner: "Scope", counters: Array) -> None:
+        """A carry that only remembers something of the step before is known for each step."""
+        (_, *given), algebra, own = self._body.parameters, inner.algebra, np.arange(len(counters))
+        changing = {given[at]: at for at in self._wanted if self._changes(at)}
+        needs = {
+            at: {changing[x] for x in carrying(self._body, [at]) if x in changing}
+            for at in changing.values()
+            if given[at].size <= _SMALL
+        }
+        while ready := [
+            at for at in needs.keys() - self._delayed if needs[at] <= self._delayed.keys()
+        ]:
+            now = (self._delayed.get(at, carry) for at, carry in enumerate(self._first))
+            nexts = inner.follow(self._body, [(), *now, *self._captured], ready)
+            for at in ready:
+                first = algebra.from_steps(
+                    self._first[at], inner.steps, np.where(counters, -1, own)
+                )
+                later = algebra.from_steps(nexts[at], inner.steps, np.where(counters, own - 1, -1))
+                self._delayed[at] = algebra.union([first, later])
 
     def _only(self, carries: Sequence[Dependence], at: Array) -> list[Dependence]:
         """At just some of the scope's steps, for those that each step has of its own."""
-        scope, found = self._scope, list(carries)
-        for position, (home, carry) in enumerate(zip(self._homes, self._loop.parts, strict=True)):
-            if home is scope.steps and carries[position]:
-                scope.algebra.meter.reserve(8 * len(at) * carry.size)
-                kept = Numbering(home, np.where(at[:, None], np.arange(carry.size), -1))
-                found[position] = scope.algebra.picked(carries[position], kept)
-        return found
+        scope, kept = self._scope, np.where(at, np.arange(len(at)), -1)
+        return [
+            scope.algebra.from_steps(carry, home, kept) if home is scope.steps else carry
+            for carry, home in zip(carries, self._homes, strict=True)
+        ]
 
     def _with_earlier(
         self, carries: Sequence[Dependence], nexts: Sequence[Dependence]

@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gradwire_ops.graph.body import Body
-from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.node import Node, dependents
 from gradwire_ops.graph.primitive import Form
-from gradwire_ops.primitives.arithmetic import IDENTITY, distinct, stop_gradient
+from gradwire_ops.primitives.arithmetic import ADD, IDENTITY, SUBTRACT, distinct, stop_gradient
 from gradwire_ops.primitives.joining import CONCAT
+from gradwire_ops.primitives.tables import WRITE
 from gradwire_ops.sparsity.indices import Known
 from gradwire_ops.sparsity.reach import carrying
 from gradwire_ops.transforms.differentiate import gradients
@@ -50,17 +51,27 @@ class Problem(NamedTuple):
         """
         inputs, results = self.body.parameters, self.body.results
         known, copies, gathers = Known(self.integers), set(inputs), []
+        varied = dependents(self.body.steps, inputs)
         for node in self.body.steps:
-            if node.op.form is Form.GATHER:
-                if node.inputs[0] in copies and known(node.inputs[1]):
-                    copies.add(node)
-                    gathers.append(node)
-            elif node.op.form is Form.VIEW or node.op in (IDENTITY, CONCAT):
-                copies.update([node] if copies.issuperset(node.inputs) else [])
+            if _only_copies(node, varied, known) and copies.issuperset(
+                varied.intersection(node.inputs)
+            ):
+                copies.add(node)
+                gathers += [node] if node.op.form is Form.GATHER else []
         reached = carrying(Body((*inputs, *gathers), results), range(len(results)))
         if reached.isdisjoint(gathers):
             return None
         return Body(tuple(x for x in (*inputs, *gathers) if x in reached), results)
+
+
+def _only_copies(node: Node, varied: Collection[Node], known: Known) -> bool:
+    """Whether each element changes just as one element of a `varied` input does, or not at all."""
+    sources = [source in varied for source in node.inputs]
+    if node.op in (ADD, SUBTRACT):
+        return sources == [True, False] or (node.op is ADD and sources == [False, True])
+    if node.op.form is Form.GATHER or (node.op is WRITE and not node.attrs.adds):
+        return any(sources) and known(node.inputs[-1])
+    return any(sources) and (node.op.form is Form.VIEW or node.op in (IDENTITY, CONCAT))
 
 
 def independent(body: Body) -> Body:
