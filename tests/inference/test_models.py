@@ -36,8 +36,9 @@ def datatypes(tensors):
 
 def test_the_index_has_each_mode_of_each_op_and_program(guarded):
     names = [model["name"] for model in guarded.post("/v2/repository/index").json()]
-    expected = {f"{op.name}.{mode}" for op in OPS.values() for mode in op.modes}
-    expected |= {f"fit.v2.{mode}" for mode in ("forward", "grad", "double-grad", "jvp")}
+    every = "forward", "grad", "double-grad", "jvp", "jacobian", "hessian"
+    modes = {op.name: every if op.differentiable else every[:1] for op in OPS.values()}
+    expected = {f"{name}.{mode}" for name in [*modes, "fit.v2"] for mode in modes.get(name, every)}
     assert sorted(names) == sorted(expected)
 
 

@@ -10,11 +10,21 @@ from tests.ops.running import RUNTIME
 CASES = [case for case in ANSWERED if case["path"].endswith(tuple(MATRIX))]
 
 
-@pytest.mark.parametrize("engine", ["reference", pytest.param("fused", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("case", CASES, ids=case_name)
-def test_the_same_matrices_come_back_sparse(case, engine):
+def check(case, engine):
     call = call_from(case, device="cpu", engine=engine, layout="csr")
     outputs = RUNTIME.prepare(call).run(RunContext())
     for name in outputs.keys() & MATRIX.values():
         outputs[name] = as_scipy(outputs[name]).toarray()
     assert_outputs(outputs, case)
+
+
+@pytest.mark.parametrize("case", CASES, ids=case_name)
+def test_the_same_matrices_come_back_sparse(case):
+    check(case, "reference")
+
+
+@pytest.mark.slow
+@pytest.mark.grid
+def test_from_kernels_too(sampled):
+    for case in sampled(CASES, "fused"):
+        check(case, "fused")

@@ -237,10 +237,10 @@ def _most_under(view: Node) -> int:
     """The cost above which a view's input is stored, since each position would compute it."""
     source = view.inputs[0]
     if view.op is BROADCAST:
-        # What is the same all along a row is computed once for it. Whole rows are repeated.
-        repeats_rows = source.size >= _LARGE and source.shape[-1] > 1
+        # A large tensor that a whole batch shares is computed anew for each of the batch.
+        is_shared = source.size >= _LARGE and source.shape[0] < view.shape[0]
         saved = _LOAD_COST + WORTH_STORING * source.size // max(view.size, 1)
-        return min(saved, _MOST_UNDER_BROADCAST) if repeats_rows else _MOST_UNDER_BROADCAST
+        return min(saved, _MOST_UNDER_BROADCAST) if is_shared else _MOST_UNDER_BROADCAST
     share = source.size / view.size if view.op is PAD else 1
     return max(_MOST_UNDER_BROADCAST, int(_MOST_UNDER_VIEW * share**2))
 

@@ -15,6 +15,7 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
+from gradwire_ops.tensor.dtypes import INT64
 from gradwire_ops.sparsity import relations
 from gradwire_ops.sparsity.meter import Meter
 from gradwire_ops.sparsity.relations import Relation, index_dtype
@@ -22,6 +23,8 @@ from gradwire_ops.sparsity.steps import Steps, innermost
 from gradwire_ops.tensor.dense import Array
 
 _MOST_TERMS = 32
+# In entries. Equal sets this small become one object, or each step of a loop would add terms.
+_SMALL_SETS = 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,7 @@ class Algebra:
         self.columns, self.meter = columns, meter
         meter.reserve(16 * columns)
         self.single = meter.counted(sparse.eye_array(columns, dtype=bool, format="csr"))
+        self._small_sets: WeakValueDictionary[object, Relation] = WeakValueDictionary()
         self._terms: WeakValueDictionary[object, Term] = WeakValueDictionary()
 
     def own_columns(self, steps: Sequence[Steps], sizes: Sequence[int]) -> list[Dependence]:
@@ -126,6 +130,10 @@ class Algebra:
     def of_rows(self, steps: Steps, sets: Relation) -> Dependence:
         """From what `relation` gives."""
         ids = np.arange(sets.shape[0]).reshape(steps.count, -1)
+        if sets.nnz + ids.size <= _SMALL_SETS:
+            sets.sort_indices()
+            key = (x.astype(INT64).tobytes() for x in (sets.indptr, sets.indices))
+            sets = self._small_sets.setdefault(tuple(key), sets)
         return self._term(steps, ids, sets) if sets.nnz else ()
 
     def expanded(self, members: Relation, sets: Relation) -> Relation:
