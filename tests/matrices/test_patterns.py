@@ -154,6 +154,7 @@ def test_every_op_has_the_same_matrix_in_both_layouts(op, mode, sampled):
         ("concat([sin(x) * p, sum(x * x, keepdims=True)])", "jacobian", 3),
         ("concat([sin(x) * p, sum(sin(m), 0), sum(m, 1) * x])", "jacobian", 6),
         ("sum(m[i], 1) * x[j]", "jacobian", 1),
+        ("x[2:] * exp(x[1:-1]) + x[:-2]", "jacobian", 1),
     ],
 )
 def test_shared_parameters_and_random_indices_cost_few_passes(program, mode, most):

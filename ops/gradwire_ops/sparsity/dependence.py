@@ -15,12 +15,12 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
-from gradwire_ops.tensor.dtypes import INT64
 from gradwire_ops.sparsity import relations
 from gradwire_ops.sparsity.meter import Meter
 from gradwire_ops.sparsity.relations import Relation, index_dtype
 from gradwire_ops.sparsity.steps import Steps, innermost
 from gradwire_ops.tensor.dense import Array
+from gradwire_ops.tensor.dtypes import INT64
 
 _MOST_TERMS = 32
 # In entries. Equal sets this small become one object, or each step of a loop would add terms.

@@ -9,9 +9,13 @@ from gradwire_ops.graph.primitive import Form
 from gradwire_ops.primitives.arithmetic import ADD, IDENTITY, SUBTRACT, distinct, stop_gradient
 from gradwire_ops.primitives.joining import CONCAT
 from gradwire_ops.primitives.tables import WRITE
+from gradwire_ops.primitives.views import SLICE
 from gradwire_ops.sparsity.indices import Known
 from gradwire_ops.sparsity.reach import carrying
 from gradwire_ops.transforms.differentiate import gradients
+
+# Each variable is a kernel of its own.
+_MOST_SLICES = 32
 
 
 class Problem(NamedTuple):
@@ -44,24 +48,28 @@ class Problem(NamedTuple):
         slopes = gradients(list(zip(body.results, self.seeds, strict=True)), body.parameters)
         return [slope or x.filled(0) for slope, x in zip(slopes, body.parameters, strict=True)]
 
-    def from_gathers(self) -> Body | None:
-        """The same results from variables that are copies of inputs, if some are gathered.
+    def from_copies(self) -> Body | None:
+        """The same results from variables that are parts of the inputs, if any are taken.
 
         However irregular the indices, each term then has variables of its own, and few colours do.
+        With slices too a stencil's Jacobian takes one pass. A Hessian would only gain entries.
         """
         inputs, results = self.body.parameters, self.body.results
-        known, copies, gathers = Known(self.integers), set(inputs), []
+        known, copies = Known(self.integers), dict.fromkeys(inputs)
         varied = dependents(self.body.steps, inputs)
         for node in self.body.steps:
-            if _only_copies(node, varied, known) and copies.issuperset(
-                varied.intersection(node.inputs)
+            if (
+                _only_copies(node, varied, known)
+                and varied.intersection(node.inputs) <= copies.keys()
             ):
-                copies.add(node)
-                gathers += [node] if node.op.form is Form.GATHER else []
-        reached = carrying(Body((*inputs, *gathers), results), range(len(results)))
-        if reached.isdisjoint(gathers):
+                copies[node] = None
+        gathers = [node for node in copies if node.op.form is Form.GATHER]
+        slices = [node for node in copies if node.op is SLICE and not self.is_hessian]
+        parts = [*gathers, *(slices if len(slices) <= _MOST_SLICES else ())]
+        reached = carrying(Body((*inputs, *parts), results), range(len(results)))
+        if reached.isdisjoint(parts):
             return None
-        return Body(tuple(x for x in (*inputs, *gathers) if x in reached), results)
+        return Body(tuple(x for x in (*inputs, *parts) if x in reached), results)
 
 
 def _only_copies(node: Node, varied: Collection[Node], known: Known) -> bool:

@@ -33,7 +33,7 @@ class Scheme(NamedTuple):
     where the entries are taken in the order of random indices.
     """
 
-    from_gathers: bool
+    from_copies: bool
     interleaves: bool
     forward: int
     reverse: int

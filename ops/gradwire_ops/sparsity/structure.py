@@ -10,7 +10,8 @@ from scipy import sparse
 
 from gradwire_ops.backends.cpu.runtime.linker import Compiler
 from gradwire_ops.graph.body import Body
-from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.node import Node, ancestors
+from gradwire_ops.graph.primitive import Form
 from gradwire_ops.sparsity.compression import compress_hessian, compress_jacobian, passes_of
 from gradwire_ops.sparsity.indices import Indices
 from gradwire_ops.sparsity.meter import BYTES_PER_ENTRY, Meter, TooManyEntriesError
@@ -23,9 +24,11 @@ from gradwire_ops.tensor.dtypes import BOOL, INT64
 from gradwire_ops.tensor.sparse import CsrPattern, Sparse
 from gradwire_ops.tensor.values import spec_of
 
-# Gathered variables are given up if their rows are longer than this on average, as where a sum
+# Copied variables are given up if their rows are longer than this on average, as where a sum
 # over all terms is squared. With no more columns than this, they could not save a pass.
 _LONGEST_ROWS = 32
+# Slices colour well as they are, so copies of those must do better than this.
+_FEW_PASSES = 2
 
 
 class _Assembly(NamedTuple):
@@ -75,14 +78,15 @@ def find_structure(
 def _variables(
     problem: Problem, indices: Indices, meter: Meter, budget: int
 ) -> tuple[Body, Relation]:
-    gathered = problem.from_gathers() if problem.columns > _LONGEST_ROWS else None
-    if gathered is not None:
-        size = sum(x.size for x in (*gathered.parameters, *gathered.results))
-        with (
-            suppress(TooManyEntriesError),
-            meter.at_most(min(_LONGEST_ROWS * size, budget // (3 * BYTES_PER_ENTRY))),
-        ):
-            return gathered, pattern_of(gathered, problem.is_hessian, indices, meter)
+    copied = problem.from_copies() if problem.columns > _LONGEST_ROWS else None
+    if copied is not None:
+        size = sum(x.size for x in (*copied.parameters, *copied.results))
+        most = min(_LONGEST_ROWS * size, budget // (3 * BYTES_PER_ENTRY))
+        with suppress(TooManyEntriesError), meter.at_most(most):
+            pattern = pattern_of(copied, problem.is_hessian, indices, meter)
+            is_irregular = any(x.op.form is Form.GATHER for x in ancestors(copied.parameters))
+            if is_irregular or np.bincount(pattern.indices).max(initial=0) <= _FEW_PASSES:
+                return copied, pattern
     return problem.body, pattern_of(problem.body, problem.is_hessian, indices, meter)
 
 

@@ -22,8 +22,8 @@ def sparse_matrices(
     def given(name: str) -> Node:
         return placeholder(graph, name, "values", specs[name].dtype, specs[name].shape)
 
-    gathered = problem.from_gathers() if scheme.from_gathers else None
-    body = problem.body if gathered is None else independent(gathered)
+    copied = problem.from_copies() if scheme.from_copies else None
+    body = problem.body if copied is None else independent(copied)
     inputs, results = body.parameters, problem.differentiated(body)
     width, height = (sum(x.size for x in side) for side in (inputs, results))
     table = filled(UNSET, graph, 0, dtype, (scheme.forward * height + scheme.reverse * width,))
