@@ -21,14 +21,12 @@ from gradwire_ops.errors import (
     InvalidRequestError,
     NotDifferentiableError,
     RefusalError,
-    UnsupportedDtypeError,
     quoted,
     unknown_name,
 )
-from gradwire_ops.graph.body import Body
 from gradwire_ops.graph.node import Graph, Node
-from gradwire_ops.primitives.leaves import INPUT, full_like
-from gradwire_ops.primitives.sparse import SparseNode, to_dense
+from gradwire_ops.primitives.leaves import full_like
+from gradwire_ops.primitives.sparse import SparseNode
 from gradwire_ops.program.interpret import MissingInputError, interpret
 from gradwire_ops.program.of_op import operand_names, program_of
 from gradwire_ops.program.steps import Program
@@ -39,8 +37,7 @@ from gradwire_ops.run.binding import Binder
 from gradwire_ops.run.checks import InputCheck, ValidPattern
 from gradwire_ops.run.constants import check_constants
 from gradwire_ops.run.mapping import Mapped
-from gradwire_ops.run.matrices.dense import dense_matrices
-from gradwire_ops.run.matrices.sparse import described_matrices, sparse_matrices
+from gradwire_ops.run.matrices.outputs import check_real, matrices_of, problem_of
 from gradwire_ops.run.mistakes import missing_input, unknown_input
 from gradwire_ops.run.modes import (
     MATRIX_MODES,
@@ -55,7 +52,7 @@ from gradwire_ops.run.modes import (
 from gradwire_ops.run.signature import Signature
 from gradwire_ops.sparsity.problem import Problem
 from gradwire_ops.tensor.dense import Shape, reduced_shape
-from gradwire_ops.tensor.dtypes import COMPLEXES, INEXACT, INTEGERS
+from gradwire_ops.tensor.dtypes import INEXACT
 from gradwire_ops.tensor.values import TensorSpec
 from gradwire_ops.transforms.differentiate import gradients, tangents
 
@@ -181,27 +178,14 @@ class _Tracer:
 
     @cached_property
     def problem(self) -> Problem:
-        """A sparse result has a Jacobian's row for each element, whether it is stored or not."""
         seeds = self._seeds() if self.mode == "hessian" else {}
-        if seeds:
-            results = [carrier_of(self.values[name]) for name in seeds]
-        else:
-            values = (self.values[name] for _, name in self.wanted_matrices)
-            results = [to_dense(x) if isinstance(x, SparseNode) else as_node(x) for x in values]
-        body = Body(tuple(carrier_of(self.inputs[name]) for name in self.wrt), tuple(results))
-        whole = {name for name, x in self.inputs.items() if x.dtype in INTEGERS}
-        leaves = (node for node in body.steps if node.op is INPUT)
-        integers = [x for x in leaves if x.attrs.part == "pattern" or x.attrs.name in whole]
-        return Problem(body, [*seeds.values()], integers)
+        results = [self.values[name] for name in seeds or (x.subject for x in self.wanted_matrices)]
+        return problem_of(self.inputs, self.wrt, results, [*seeds.values()])
 
     @cached_property
     def _matrices(self) -> Sequence[Value]:
-        dtype, signature = common_dtype(self.inputs[name] for name in self.wrt), self.signature
-        if signature.layout != "csr":
-            return dense_matrices(self.problem, dtype, signature.pass_bytes)
-        if signature.scheme is None:
-            return described_matrices(self.problem, dtype)
-        return sparse_matrices(self.problem, signature.scheme, dtype, signature.pass_bytes)
+        dtype = common_dtype(self.inputs[name] for name in self.wrt)
+        return matrices_of(self.problem, dtype, self.signature)
 
     @cached_property
     def _gradients(self) -> dict[str, Node | None]:
@@ -279,13 +263,8 @@ class _Tracer:
                 f"no {'result' if self.xs else 'input'} of {label} is floating or complex, so "
                 'there is nothing to differentiate; "cast": "float64" converts integer inputs'
             )
-        for name, value in [*self.inputs.items(), *self.values.items()]:
-            if value.dtype in COMPLEXES and self.mode in MATRIX_MODES:
-                raise UnsupportedDtypeError(
-                    f"{quoted(name)} is {value.dtype}, and {self.mode} mode takes real tensors "
-                    "only: make its real and imaginary parts separate tensors",
-                    f"inputs.{name}" if self.inputs.get(name) is value else None,
-                )
+        if self.mode in MATRIX_MODES:
+            check_real(self.mode, self.inputs, self.values)
 
     def _choose_wrt(self, names: Sequence[str] | None) -> Sequence[str]:
         for name in names or ():
