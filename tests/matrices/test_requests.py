@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import gradwire
+from tests.matrices.comparing import MATRIX
 
 X, SLOPES = np.array([1.0, 2.0]), np.diag([2.0, 4.0])
 
@@ -31,6 +32,27 @@ def test_json_and_the_query(http):
     assert (matrix["layout"], parts) == ("csr", [[0, 1, 2], [0, 1], [2, 4]])
     assert reply["meta"]["wrt"] == ["x"]
     assert "wrt" not in http.post("/v1/eval/grad?wrt=x", json=body).json()["meta"]
+
+
+def test_a_long_wrt_stays_out_of_the_headers(http):
+    names = [f"a_rather_long_name_for_a_weight_{k}" for k in range(100)]
+    body = {"program": "+".join(names), "inputs": dict.fromkeys(names, 1), "dry_run": True}
+    reply = http.post("/v1/eval/jacobian", json=body)
+    assert reply.json()["meta"]["wrt"] == names
+    assert len(reply.headers["gradwire-meta"]) < 3072
+
+
+@pytest.mark.parametrize("layout", ["dense", "csr"])
+@pytest.mark.parametrize("whole", [list(range(40)), np.arange(40)], ids=["list", "cast"])
+def test_inputs_that_are_sent_as_whole_numbers(local, whole, layout):
+    def matrix(program, mode):
+        found = local.program(program).mode(mode)(x=whole, cast="float64", layout=layout)
+        return found[MATRIX[mode]].to_dense() if layout == "csr" else found[MATRIX[mode]]
+
+    assert_array_equal(matrix("+x", "jacobian"), np.eye(40))
+    assert_array_equal(matrix("x * x", "jacobian"), np.diag(2 * np.arange(40)))
+    assert_array_equal(matrix("x[::-1] * 3", "jacobian"), 3 * np.eye(40)[::-1])
+    assert_array_equal(matrix("x[flip(arange(40))] ** 2", "hessian"), 2 * np.eye(40))
 
 
 @pytest.mark.parametrize("form", ["npy", "npz", "safetensors"])

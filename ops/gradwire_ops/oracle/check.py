@@ -173,7 +173,9 @@ class Check:
         return dtype, working(dtype) if name in self._gradients else dtype
 
     def _comparing_bytes(self, name: str) -> int:
-        claim, spec = self._claims[name], self.specs[name]
+        # A dry run does not know how many entries a sparse matrix has.
+        spec = replace(self.specs[name], max_nnz=self.job.outputs[name].max_nnz)
+        claim = self._claims[name]
         got = spec_of(claim.tensor)
         copies = 0 if claim.typed and device_of(claim.tensor) == "cpu" else 2 * got.nbytes
         block = min(comparison.BLOCK, prod(got.shape)) * comparison.BYTES_PER_ELEMENT

@@ -1,6 +1,6 @@
 """Restates a tensor for one index of its first axis, where its rows are computed apart."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import Elementwise
@@ -11,17 +11,19 @@ from gradwire_ops.primitives.leaves import CONSTANT, QUANTITY, refilled
 from gradwire_ops.primitives.matmul import MATMUL
 from gradwire_ops.primitives.tables import read_row
 from gradwire_ops.primitives.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE, reshape
+from gradwire_ops.transforms.differentiate import on_the_way
 
 
-def one_row(result: Node, row: Node, active: Container[Node]) -> Node | None:
-    """That row, with a first axis of extent 1. `None` if some `active` node mixes the rows.
+def one_row(result: Node, row: Node, sources: Sequence[Node]) -> Node | None:
+    """That row, with a first axis of extent 1. `None` unless all rows share the `sources`.
 
-    So the active nodes that it needs whole are those that all rows share.
+    Nor may anything on the way from those mix the rows.
     """
     count, order, needed = result.shape[0], ancestors([result]), {result}
+    active = set(on_the_way(sources, [result]))
     for node in reversed(order):
         if node in needed and node in active:
-            positions = _with_rows(node)
+            positions = None if node in sources else _with_rows(node)
             if positions is None or any(node.inputs[at].shape[0] % count for at in positions):
                 return None
             needed.update(node.inputs[at] for at in positions)

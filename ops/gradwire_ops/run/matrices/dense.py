@@ -88,10 +88,10 @@ def _row_by_row(result: Node, inputs: Sequence[Node], dtype: DType, most_bytes: 
     if not (result.ndim and result.size and result.shape[0] > 1):
         return None
     count, row = result.shape[0], variable(graph, INT64)
-    active = on_the_way(inputs, [result])
-    if (one := one_row(result, row, set(active))) is None:
+    if (one := one_row(result, row, inputs)) is None:
         return None
-    if 2 * result.size * _work(on_the_way(inputs, [one])) > min(result.size, width) * _work(active):
+    of_one, of_all = (_work(on_the_way(inputs, [node])) for node in (one, result))
+    if 2 * result.size * of_one > min(result.size, width) * of_all:
         return None
     pairs = zip(for_every_element(one, inputs, is_forward=False), inputs, strict=True)
     body = Body(

@@ -1,7 +1,7 @@
 """The compute routes: bytes to request, through the pipeline, and to bytes."""
 
 import json
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from contextlib import closing
 
 import msgspec
@@ -17,6 +17,8 @@ from gradwire.server.state import State
 from gradwire.wire import Body
 from gradwire_ops.run.modes import check_mode
 
+# Proxies allow 4 KiB for all of a reply's headers.
+_LONGEST_HEADER = 3072
 _TIMING = b"queue;dur=%.3f, decode;dur=%.3f, compute;dur=%.3f, encode;dur=%.3f"
 
 
@@ -53,10 +55,17 @@ async def compute(
             reply, body = await ticket.run(
                 steps(await ticket.read_body(codec.body_limit), snapshot)
             )
-        meta = msgspec.json.encode(reply.meta)
-        if not meta.isascii():  # A warning quotes a name, and a header has no encoding.
-            meta = json.dumps(reply.meta, separators=(",", ":")).encode()
+        meta = _as_header(reply.meta)
         ms = record.ms
         timing = _TIMING % (ms.setdefault("queue", 0), ms["decode"], ms["compute"], ms["encode"])
         headers = [(b"gradwire-meta", meta), (b"server-timing", timing), *codec.reply_headers]
         await request.respond(body, headers)
+
+
+def _as_header(meta: Mapping[str, object]) -> bytes:
+    text = msgspec.json.encode(meta)
+    if not text.isascii():  # It quotes a name, and a header has no encoding.
+        text = json.dumps(meta, separators=(",", ":")).encode()
+    if len(text) > _LONGEST_HEADER and "wrt" in meta:
+        return _as_header({name: value for name, value in meta.items() if name != "wrt"})
+    return text
