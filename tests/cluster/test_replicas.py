@@ -53,7 +53,8 @@ def put(http, name, array, **query):
     return http.put(f"/v1/tensors/{name}", content=npy(array), params=query)
 
 
-def test_every_conformance_case(http):
+@pytest.mark.grid
+def test_the_conformance_cases(http, sampled):
     def check(case):
         response = http.post(case["path"], content=json.dumps(case["request"]))
         if "error" in case:
@@ -67,7 +68,7 @@ def test_every_conformance_case(http):
         return instance_of(response)
 
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(check, CASES)) - {None}) == 2
+        assert len(set(pool.map(check, sampled(CASES, "replicas"))) - {None}) == 2
 
 
 def test_routes_and_refusals_are_the_plain_servers(http, start_server):

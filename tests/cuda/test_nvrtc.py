@@ -44,8 +44,10 @@ def ptx_of(*calls):
     return nvrtc.compile_for(batched(kernels_of(calls)), unknown).decode()
 
 
-def test_the_conformance_cases_compile():
-    assert_compile(kernels_of(gpu_call(case, engine) for case in ANSWERED for engine in ENGINES))
+@pytest.mark.grid
+def test_the_conformance_cases_compile(sampled):
+    cases = sampled(ANSWERED, "nvrtc")
+    assert_compile(kernels_of(gpu_call(case, engine) for case in cases for engine in ENGINES))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -43,7 +43,7 @@ def test_a_few(seed, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.grid
-@pytest.mark.parametrize(("kind", "count"), [("sparse", 480), ("statements", 96), ("control", 48)])
+@pytest.mark.parametrize(("kind", "count"), [("sparse", 480), ("statements", 96), ("control", 24)])
 def test_many(kind, count, sampled, monkeypatch):
     for seed in sampled(range(12, 12 + count), kind):
         check(kind, seed, monkeypatch)

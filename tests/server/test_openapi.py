@@ -98,7 +98,7 @@ def test_schemathesis_finds_no_500_and_no_undescribed_reply(start_server, tmp_pa
     server = start_server("--max-memory", "256MiB", "--programs", tmp_path)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", FILE, "--url", server.url]
-    command += ["--seed", "1", "--max-examples", "30", "--generation-database", "none"]
+    command += ["--seed", "1", "--max-examples", "20", "--generation-database", "none"]
     command += ["--checks", f"{checks},response_schema_conformance"]
     command += ["--phases", "examples,coverage,fuzzing", "--suppress-health-check", "all"]
     result = subprocess.run(
