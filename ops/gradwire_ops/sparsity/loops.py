@@ -118,9 +118,11 @@ class _Walk:
             self._step(inner, carries)
         return carries
 
-    def _step(self, inner: "Scope", carries: Sequence[Dependence]) -> list[Dependence]:
+    def _step(
+        self, inner: "Scope", carries: Sequence[Dependence], wanted: Sequence[int] | None = None
+    ) -> list[Dependence]:
         now = (self._delayed.get(at, carry) for at, carry in enumerate(carries))
-        return inner.follow(self._body, [(), *now, *self._captured], self._wanted)
+        return inner.follow(self._body, [(), *now, *self._captured], wanted or self._wanted)
 
     def _follow_delays(self, inner: "Scope", counters: Array) -> None:
         """A carry that only remembers something of the step before is known for each step."""
@@ -134,8 +136,7 @@ class _Walk:
         while ready := [
             at for at in needs.keys() - self._delayed if needs[at] <= self._delayed.keys()
         ]:
-            now = (self._delayed.get(at, carry) for at, carry in enumerate(self._first))
-            nexts = inner.follow(self._body, [(), *now, *self._captured], ready)
+            nexts = self._step(inner, self._first, ready)
             for at in ready:
                 first = algebra.from_steps(
                     self._first[at], inner.steps, np.where(counters, -1, own)

@@ -1,6 +1,6 @@
 """A stage as a JAX function with a reverse-mode rule of its own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ from jax.interpreters import batching, mlir
 
 from gradwire.client.sparse import SparseArray
 from gradwire.client.stages import Invocation, Stage
-from gradwire.client.values import Result, Spec
+from gradwire.client.values import Spec
 from gradwire_ops.tensor.dense import Array
 
 Arrays: TypeAlias = dict[str, Any]
@@ -59,14 +59,8 @@ def _call(stage: Stage, arrays: Arrays) -> Arrays:
     return dict(zip(invocation.outputs, results, strict=True))
 
 
-def _run(invocation: Invocation, arguments: Iterable[Any], dry_run: bool = False) -> Result:
-    result = invocation.stage.run(dict(zip(invocation.inputs, arguments, strict=True)), dry_run)
-    invocation.outputs = list(result)
-    return result
-
-
 def _compute(invocation: Invocation, *arrays: Any) -> list[Array]:
-    return [np.asarray(x, _dtype(name, x)) for name, x in _run(invocation, arrays).items()]
+    return [np.asarray(x, _dtype(name, x)) for name, x in invocation.run(arrays).items()]
 
 
 def _eagerly(*arrays: Any, invocation: Invocation) -> list[jax.Array]:
@@ -75,7 +69,7 @@ def _eagerly(*arrays: Any, invocation: Invocation) -> list[jax.Array]:
 
 
 def _abstractly(*arrays: Any, invocation: Invocation) -> list[Any]:
-    specs = _run(invocation, (Spec(x.dtype, x.shape) for x in arrays), dry_run=True)
+    specs = invocation.run((Spec(x.dtype, x.shape) for x in arrays), dry_run=True)
     shaped: Any = jax.core.ShapedArray
     return [shaped(spec.shape, _dtype(name, spec)) for name, spec in specs.items()]
 
@@ -90,20 +84,8 @@ def _compiled(context: Any, *operands: Any, invocation: Invocation) -> Any:
 def _batched(
     arrays: Sequence[Any], axes: Sequence[int | None], invocation: Invocation
 ) -> tuple[list[Any], list[int]]:
-    given = dict(zip(invocation.inputs, arrays, strict=True))
-    batched = {n: at for n, at in zip(invocation.inputs, axes, strict=True) if at is not None}
-    count = next(given[name].shape[at] for name, at in batched.items())
-    stage, needing_rows = invocation.stage.mapped(invocation.inputs, batched)
-    for name in needing_rows:
-        x = given[name]
-        given[name] = (
-            jnp.moveaxis(x, batched[name], 0)
-            if name in batched
-            else jnp.broadcast_to(x, (count, *x.shape))
-        )
-    results = _call(stage, given)
-    invocation.outputs = list(results)
-    return list(results.values()), [0] * len(results)
+    results = invocation.run_batch(_call, jnp.moveaxis, jnp.broadcast_to, arrays, axes)
+    return results, [0] * len(results)
 
 
 def _dtype(name: str, output: Array | SparseArray | Spec) -> np.dtype[Any]:

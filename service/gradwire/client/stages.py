@@ -1,6 +1,6 @@
 """forward, grad and double-grad as a chain in which each is the backward pass of the one before."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -80,3 +80,29 @@ class Invocation:
     stage: Stage
     inputs: list[str]
     outputs: list[str] = field(default_factory=list)
+
+    def run(self, tensors: Iterable[Any], dry_run: bool = False) -> Result:
+        result = self.stage.run(dict(zip(self.inputs, tensors, strict=True)), dry_run)
+        self.outputs = list(result)
+        return result
+
+    def run_batch(
+        self,
+        apply: Callable[[Stage, dict[str, Any]], dict[str, T]],
+        move_axis: Callable[[Any, int, int], Any],
+        broadcast: Callable[[Any, tuple[int, ...]], Any],
+        tensors: Sequence[Any],
+        axes: Sequence[int | None],
+    ) -> list[T]:
+        """A rule for `vmap`, whose rows lie along `axes`. The results have theirs along axis 0."""
+        given = dict(zip(self.inputs, tensors, strict=True))
+        batched = {name: at for name, at in zip(self.inputs, axes, strict=True) if at is not None}
+        count = next(given[name].shape[at] for name, at in batched.items())
+        stage, needing_rows = self.stage.mapped(self.inputs, batched)
+        for name, at in batched.items():
+            given[name] = move_axis(given[name], at, 0)
+        for name in needing_rows - batched.keys():
+            given[name] = broadcast(given[name], (count, *given[name].shape))
+        results = apply(stage, given)
+        self.outputs = list(results)
+        return list(results.values())

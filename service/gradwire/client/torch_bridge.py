@@ -25,8 +25,7 @@ def apply(stage: Stage, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Ten
 class _Remote(torch.autograd.Function):
     @staticmethod
     def forward(node: Invocation, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        result = node.stage.run(dict(zip(node.inputs, tensors, strict=True)))
-        node.outputs = list(result)
+        result = node.run(tensors)
         device = tensors[0].device if tensors else torch.device("cpu")
         return tuple(_tensor(value).to(device) for value in result.values())
 
@@ -43,19 +42,8 @@ class _Remote(torch.autograd.Function):
     def vmap(
         info: Any, axes: tuple[int | None, ...], node: Invocation, *tensors: torch.Tensor
     ) -> tuple[tuple[torch.Tensor, ...], tuple[int, ...]]:
-        given = dict(zip(node.inputs, tensors, strict=True))
-        batched = {n: at for n, at in zip(node.inputs, axes[1:], strict=True) if at is not None}
-        stage, needing_rows = node.stage.mapped(node.inputs, batched)
-        for name in needing_rows:
-            x = given[name]
-            given[name] = (
-                x.movedim(batched[name], 0)
-                if name in batched
-                else x.expand(info.batch_size, *x.shape)
-            )
-        results = apply(stage, given)
-        node.outputs = list(results)
-        return tuple(results.values()), (0,) * len(results)
+        results = node.run_batch(apply, torch.movedim, torch.Tensor.expand, tensors, axes[1:])
+        return tuple(results), (0,) * len(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:

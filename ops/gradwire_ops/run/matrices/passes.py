@@ -51,7 +51,7 @@ def run_passes(
     """
     graph, each = tables[0].graph, max(1, _bytes_of_one(one))
     chunks = -(-count // max(1, min(max(_CACHED_BYTES // each, _FEWEST), most_bytes // each)))
-    length = -(-count // max(chunks, 1))
+    length = -(-count // chunks)
 
     def with_chunk(tables: Sequence[Node], first: Node, numbers: Node) -> list[Node]:
         found = list(tables)
@@ -69,7 +69,7 @@ def run_passes(
 
     if chunks > 1:
         return repeat([constant(graph, chunks, INT64), *tables], chunks, step)[1:]
-    return with_chunk(tables, constant(graph, 0, INT64), iota(graph, count)) if count else tables
+    return with_chunk(tables, constant(graph, 0, INT64), iota(graph, count))
 
 
 def varying(body: Body) -> list[Node]:

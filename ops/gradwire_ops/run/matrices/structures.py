@@ -1,6 +1,6 @@
 """Finds the structure of a call's sparse matrices, or remembers it."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TypeAlias
 
@@ -54,13 +54,13 @@ class Structures:
         """The inputs have passed their checks. `key_bytes` is what the signature keeps alive."""
         parts = self.cache.get(signature, count_miss=False) or ()
         assert not isinstance(parts, Structure)
-        found = self.cache.get(_key(signature, parts, _Contents(_arrays(inputs, parts))))
+        found = self.cache.get((signature, parts, _Contents(_arrays(inputs, parts))))
         if isinstance(found, Structure):
             return found
         found, parts = self._analyse(signature, inputs)
         contents = _Contents(array.copy() for array in _arrays(inputs, parts))
         nbytes = key_bytes + found.nbytes + sum(array.nbytes for array in contents.arrays)
-        self.cache.put(_key(signature, parts, contents), found, nbytes)
+        self.cache.put((signature, parts, contents), found, nbytes)
         self.cache.discard([signature])
         self.cache.put(signature, parts, key_bytes)
         return found
@@ -81,10 +81,6 @@ class Structures:
         indices = Indices(sources, meter, in_loop=False)
         found = find_structure(problem, indices, meter, self._compiler, self._max_memory)
         return found, tuple(sorted(read))
-
-
-def _key(signature: Signature, parts: tuple[_Part, ...], contents: _Contents) -> Hashable:
-    return signature, parts, contents
 
 
 def _value(inputs: Mapping[str, Input], part: _Part) -> Array | Pattern:
