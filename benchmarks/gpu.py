@@ -57,6 +57,20 @@ def softmax_grad(xp: Any, x: Any, g: Any) -> Sequence[Any]:
     return (p * (g - (g * p).sum(axis=1, keepdims=True)),)
 
 
+def layer_norm(xp: Any, x: Any, w: Any, b: Any) -> Sequence[Any]:
+    centred = x - x.mean(axis=1, keepdims=True)
+    return (centred / xp.sqrt((centred * centred).mean(axis=1, keepdims=True) + 1e-5) * w + b,)
+
+
+def layer_norm_grad(xp: Any, x: Any, w: Any, b: Any, g: Any) -> Sequence[Any]:
+    centred = x - x.mean(axis=1, keepdims=True)
+    scale = 1 / xp.sqrt((centred * centred).mean(axis=1, keepdims=True) + 1e-5)
+    unit, pulled = centred * scale, g * w
+    along = (pulled * unit).mean(axis=1, keepdims=True)
+    grad_x = (pulled - pulled.mean(axis=1, keepdims=True) - unit * along) * scale
+    return grad_x, (g * unit).sum(axis=0), g.sum(axis=0)
+
+
 WORKS = (
     Work("grad of maximum", "maximum(x, y)", "grad", ("x", "y", "grad_out"), maximum_grad, True),
     Work(
@@ -70,7 +84,16 @@ WORKS = (
     Work("sum", "sum(x)", "forward", ("x",), lambda xp, x: (x.sum(),)),
     Work("sum of rows", "sum(x, axis=1)", "forward", ("x",), lambda xp, x: (x.sum(axis=1),)),
     Work("sum of columns", "sum(x, axis=0)", "forward", ("x",), lambda xp, x: (x.sum(axis=0),)),
-    Work("grad of softmax", "softmax(x)", "grad", ("x", "grad_out"), softmax_grad),
+    Work("grad of softmax", "softmax(x)", "grad", ("x", "grad_out"), softmax_grad, True),
+    Work("layer_norm", "layer_norm(x, w, b)", "forward", ("x", "w", "b"), layer_norm, True),
+    Work(
+        "grad of layer_norm",
+        "layer_norm(x, w, b)",
+        "grad",
+        ("x", "w", "b", "grad_out"),
+        layer_norm_grad,
+        True,
+    ),
 )
 
 
@@ -131,10 +154,14 @@ def peer_runs(work: Work, arrays: Sequence[Any], compiled: bool) -> dict[str, Ca
     return runs
 
 
+def draw(name: str, shape: tuple[int, int]) -> Any:
+    return cupy.random.standard_normal(shape[1:] if name in ("w", "b") else shape, np.float32)
+
+
 def measure(runtime: Runtime, work: Work, size: int, ceiling: float, compiled: bool) -> bool:
     """Prints a row, and says whether its target, if it has one, was met."""
     shape = size // COLUMNS, COLUMNS
-    arrays = [cupy.random.standard_normal(shape, np.float32) for _ in work.inputs]
+    arrays = [draw(name, shape) for name in work.inputs]
     inputs = {n: runtime.keep(a.get(), "gpu") for n, a in zip(work.inputs, arrays, strict=True)}
     plain = Call(parse_program(work.program), work.mode, inputs)
     call = Call(plain.target, work.mode, inputs, keep=frozenset(runtime.prepare(plain).outputs))

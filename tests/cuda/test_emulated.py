@@ -11,6 +11,7 @@ from tests.cuda.suites.library import Library
 from tests.cuda.suites.loops import Loops
 from tests.cuda.suites.matrices import Matrices
 from tests.cuda.suites.residence import Residence
+from tests.cuda.suites.rows import Rows
 from tests.ops.running import ENGINES
 
 pytestmark = pytest.mark.cuda
@@ -39,6 +40,10 @@ class TestLoops(Loops):
 
 
 class TestMatrices(Matrices):
+    pass
+
+
+class TestRows(Rows):
     pass
 
 

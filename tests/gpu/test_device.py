@@ -18,6 +18,7 @@ from tests.cuda.suites.library import Library
 from tests.cuda.suites.loops import Loops
 from tests.cuda.suites.matrices import Matrices
 from tests.cuda.suites.residence import Residence
+from tests.cuda.suites.rows import Rows
 from tests.cuda.suites.service import Service
 from tests.ops.running import op_name
 
@@ -43,6 +44,10 @@ class TestLoops(Loops):
 
 
 class TestMatrices(Matrices):
+    pass
+
+
+class TestRows(Rows):
     pass
 
 

@@ -56,6 +56,7 @@ class Instruction(NamedTuple):
     inside     whether 0 <= the position of slot `subject` < its `extra`
     load       from slot `subject`; with an argument, only where that is true, and else 0
     load_row   as `load`, with a last argument: an int64 row id that is added times `extra`
+    total      on a GPU, the `subject` of its argument over the last axis: `sum`, `max` or `min`
 
     Half types appear only in `constant`, `load`, `load_row`, `where` and `cast` (with float32).
     """

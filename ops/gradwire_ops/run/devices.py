@@ -84,14 +84,16 @@ class Devices:
     def fault(self) -> str | None:
         return next((gpu.fault for gpu in (self._found or {}).values() if gpu.fault), None)
 
+    def placed(self, call: Call) -> str | None:
+        """The device, unless it depends on how much work the call is."""
+        if call.device == "auto":
+            return self._home(call, on_gpu=False)
+        home = self._home(call, on_gpu=True) if call.device == "gpu" else None
+        return home or self.resolve(call.device)
+
     def choose(self, call: Call, workload: Workload) -> tuple[str, str]:
         """The device and the engine. It depends on the call and the hardware alone."""
-        if call.device == "auto":
-            device = self._home(call, on_gpu=False) or self._cheapest(workload)
-        elif call.device == "gpu":
-            device = self._home(call, on_gpu=True) or self.resolve("gpu") or "cpu"
-        else:
-            device = self.resolve(call.device) or "cpu"
+        device = self.placed(call) or self._cheapest(workload)
         if call.engine not in ENGINES:
             raise InvalidRequestError(unknown_name("engine", call.engine, ENGINES), "engine")
         if call.engine != "auto":

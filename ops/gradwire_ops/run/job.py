@@ -95,6 +95,8 @@ class Job:
     def _adapt(self, at: int, executable: Executable) -> None:
         """For an input that is not a plain array: the part that is read, and whether to copy it."""
         node = executable.inputs[at]
+        if getattr(self._inputs[at], "device", None) == self.device != "cpu":
+            return
         value = self._inputs[at] = _part(node, self._inputs[at])
         if isinstance(value, np.ndarray):
             misaligned = node in executable.aligned_inputs and not value.flags.aligned

@@ -156,6 +156,10 @@ class Runtime:
         self, call: Call, tracer: Callable[[Signature], Trace], structure: Structure | None
     ) -> Prepared:
         scheme = None if structure is None else structure.scheme
+        if not call.dry_run and self._devices.has_gpus:
+            key = key_of(call), tracer, self._devices.placed(call), call.engine, scheme
+            if planned := self._plans.get(key, count_miss=False):
+                return planned
         signature = signature_of(call, self._pass_bytes)._replace(scheme=scheme)
         traced = self._traced(call, signature, tracer)
         choice = self._devices.choose(call, traced.workload)

@@ -13,14 +13,14 @@ from gradwire_ops.run.call import Call
 from gradwire_ops.run.constants import frozen_constants
 from gradwire_ops.sparsity.scheme import Scheme
 from gradwire_ops.tensor import dtypes
-from gradwire_ops.tensor.dense import BareList, Shape
+from gradwire_ops.tensor.dense import BareList, DeviceArray, Shape
 from gradwire_ops.tensor.dtypes import FLOAT64, INT64, DType
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Input, TensorSpec, spec_of
 
 MAX_TENSORS = 1024
 
-_ARRAYS = frozenset([np.ndarray])
+_ARRAYS, _DENSE = frozenset([np.ndarray]), (np.ndarray, DeviceArray)
 _DTYPE_AND_SHAPE = attrgetter("dtype", "shape")
 
 
@@ -77,7 +77,10 @@ def key_of(call: Call) -> Hashable:
     """It tells calls apart just as their signatures do, and is usually much quicker to make."""
     names = sorted(call.inputs)
     tensors = list(map(call.inputs.__getitem__, names))
-    if call.attrs or call.vmap is not None or not _ARRAYS.issuperset(map(type, tensors)):
+    are_dense = _ARRAYS.issuperset(map(type, tensors)) or all(
+        isinstance(x, _DENSE) for x in tensors
+    )
+    if call.attrs or call.vmap is not None or not are_dense:
         return signature_of(call)
     outputs = None if call.outputs is None else tuple(call.outputs)
     target = call.target.source if type(call.target) is Program else call.target

@@ -11,9 +11,12 @@ from gradwire_ops.backends.context import RunContext
 from gradwire_ops.backends.cuda.device.buffers import Buffers
 from gradwire_ops.backends.cuda.device.gpu import Gpu
 from gradwire_ops.backends.cuda.device.pool import GpuBudgetError
+from gradwire_ops.backends.cuda.replay import Replay
 from gradwire_ops.backends.cuda.steps import Sequenced
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.kernel import LibraryCall, Plan
+
+_REPLAYED_SHARE = 16
 
 
 class GpuEngine:
@@ -41,10 +44,17 @@ class GpuExecutable:
         returned = sum(prod(v.shape) * v.buffer.dtype.itemsize for v in set(plan.outputs))
         self.device_bytes = self._steps.device_bytes
         self.peak_bytes = self._steps.host_bytes + returned
+        self._replay = self._replay_of(plan)
 
     def run(
         self, inputs: Sequence[Any], context: RunContext, resident: Collection[int]
     ) -> list[Any]:
+        if self._replay is not None:
+            context.stop.check()
+            with self._gpu.session() as session:
+                outputs = self._replay.run(session, inputs, context, resident)
+            context.stop.check()
+            return outputs
         with self._gpu.session() as session, np.errstate(all="ignore"):
             given = self._constants | dict(zip(self.inputs, inputs, strict=True))
             buffers = Buffers(session, context, given)
@@ -61,6 +71,14 @@ class GpuExecutable:
             self._gpu.patterns.put(*entry)
         context.stop.check()
         return outputs
+
+    def _replay_of(self, plan: Plan) -> Replay | None:
+        """Only if kernels write every output, and holding all at once is of no account."""
+        launches, written = self._steps.as_launches(), {b for s in plan.steps for b in s.writes}
+        if not launches or any(x.offset or x.buffer not in written for x in plan.outputs):
+            return None
+        replay = Replay(plan, launches)
+        return replay if replay.device_bytes * _REPLAYED_SHARE <= self._gpu.pool.limit else None
 
     def _collect(self, buffers: Buffers, resident: Collection[int]) -> list[Any]:
         sent = dict.fromkeys(v for at, v in enumerate(self._outputs) if at not in resident)

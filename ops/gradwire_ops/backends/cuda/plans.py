@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradwire_ops.backends.cuda.codegen import single
+from gradwire_ops.backends.cuda.row_kernels import with_row_kernels
 from gradwire_ops.control.serial import one_at_a_time
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import RESULT, Form
@@ -38,7 +39,9 @@ def fused_plan(roots: Sequence[Node], fuses: bool = True) -> Plan:
             return _widened(node)
         return one_at_a_time(node) or node.op.in_kernels(node)
 
-    return fuse(lower(roots, rewrite), Abilities(fuses=fuses))
+    plan = fuse(lower(roots, rewrite), Abilities(fuses=fuses))
+    kept = (view.buffer for view in plan.outputs)
+    return replace(plan, steps=with_row_kernels(plan.steps, kept)) if fuses else plan
 
 
 def reference_plan(roots: Sequence[Node]) -> Plan:

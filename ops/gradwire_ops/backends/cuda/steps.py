@@ -11,6 +11,7 @@ from gradwire_ops.backends.cuda.codegen import single
 from gradwire_ops.backends.cuda.codegen.launch import GridLaunch
 from gradwire_ops.backends.cuda.codegen.loop_kernel import render_loop
 from gradwire_ops.backends.cuda.codegen.passes import passes
+from gradwire_ops.backends.cuda.codegen.row_teams import is_row_kernel
 from gradwire_ops.backends.cuda.device.buffers import Buffers
 from gradwire_ops.backends.cuda.device.driver import THREADS
 from gradwire_ops.backends.cuda.device.pool import block_size
@@ -42,7 +43,7 @@ class Ready(ABC):
 
     @staticmethod
     def of(step: Step) -> "Ready":
-        assert not isinstance(step, Rows)  # A GPU has no cache of its own for a block of rows.
+        assert not isinstance(step, Rows)  # A GPU has row kernels instead.
         if isinstance(step, LibraryCall):
             return _LoopKernel(step) if step.node.op is LOOP_KERNEL else _Call(step)
         return _Kernels(step) if isinstance(step, Launch) else _Loop(step)
@@ -73,6 +74,13 @@ class Sequenced:
         self._releases, self.device_bytes = lifetimes(on_device, kept)
         self.host_bytes = lifetimes(on_host, kept).peak_bytes
 
+    def as_launches(self) -> list[GridLaunch] | None:
+        """`None` unless all steps are kernels, and short enough to be queued at once."""
+        kernels = [step for step in self.steps if isinstance(step, _Kernels)]
+        if len(kernels) < len(self.steps) or sum(step.work for step in kernels) > _MOST_QUEUED:
+            return None
+        return [launch for step in kernels for launch in step.launches]
+
     def run(self, buffers: Buffers) -> None:
         for step, released in zip(self.steps, self._releases, strict=True):
             if buffers.queued > _MOST_QUEUED:
@@ -87,7 +95,9 @@ class Sequenced:
 class _Kernels(Ready):
     def __init__(self, step: Launch) -> None:
         super().__init__(step)
-        self.launches = list(map(GridLaunch, passes(step)))
+        self.launches = list(
+            map(GridLaunch, [step] if is_row_kernel(step.kernel) else passes(step))
+        )
         self.work = prod(step.extents) * step.cost
         self.scratch = max(launch.scratch for launch in self.launches)
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from gradwire_ops.backends.cuda.codegen.passes import geometry_of, lanes_of, reduced_axes
 from gradwire_ops.backends.cuda.codegen.render import accumulation_of, render, slot_at
+from gradwire_ops.backends.cuda.codegen.render_rows import render_rows
+from gradwire_ops.backends.cuda.codegen.row_teams import RowTeams, is_row_kernel
 from gradwire_ops.backends.cuda.device.gpu import Session
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.kernel import Access, Instruction, Launch, Sink
@@ -25,12 +27,16 @@ class GridLaunch:
     """
 
     def __init__(self, launch: Launch, may_split: bool = True) -> None:
-        kernel, lanes = launch.kernel, lanes_of(launch)
-        geometry = geometry_of(launch, lanes, may_split)
-        self.source = render(kernel, lanes)
+        kernel = launch.kernel
+        if is_row_kernel(kernel):
+            teams = RowTeams.of(launch)
+            geometry, self.source = teams.geometry(launch), render_rows(launch, teams)
+        else:
+            lanes = lanes_of(launch)
+            geometry, self.source = geometry_of(launch, lanes, may_split), render(kernel, lanes)
         self.scratch = 0
         self.finish: GridLaunch | None = None
-        self._blocks = geometry.blocks_per_split * geometry.splits
+        self.blocks = geometry.blocks_per_split * geometry.splits
         slots = list(zip((slot.dtype for slot in kernel.slots), launch.accesses, strict=True))
         in_scratch = {subject for op, _, _, subject in kernel.code if op == "load"}
         if geometry.splits > 1:
@@ -38,14 +44,14 @@ class GridLaunch:
             slots = [tables.get(number, slot) for number, slot in enumerate(slots)]
             in_scratch.update(tables)
         words = [*geometry, *launch.extents]
-        self._starts: list[tuple[int, Node | None]] = []
+        self.starts: list[tuple[int, Node | None]] = []
         for number, (dtype, access) in enumerate(slots):
             is_address = access.buffer is not None or number in in_scratch
             words += [access.offset * (dtype.itemsize if is_address else 1), access.extra]
             words += access.strides
             if is_address:
-                self._starts.append((slot_at(kernel.rank, number), access.buffer))
-        self._words = words
+                self.starts.append((slot_at(kernel.rank, number), access.buffer))
+        self.words = words
 
     def run(self, session: Session, address_of: Callable[[Node], int]) -> None:
         if self.finish is None:
@@ -56,10 +62,10 @@ class GridLaunch:
         self.finish._launch(session, address_of, scratch.address)
 
     def _launch(self, session: Session, address_of: Callable[[Node], int], scratch: int) -> None:
-        words = self._words.copy()
-        for position, buffer in self._starts:
+        words = self.words.copy()
+        for position, buffer in self.starts:
             words[position] += scratch if buffer is None else address_of(buffer)
-        session.launch(self.source, self._blocks, np.array(words, np.int64))
+        session.launch(self.source, self.blocks, np.array(words, np.int64))
 
     def _split(self, launch: Launch, splits: int) -> dict[int, tuple[DType, Access]]:
         """Makes the second pass, and gives the table that stands in for each reduced slot."""

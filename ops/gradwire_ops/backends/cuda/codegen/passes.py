@@ -47,7 +47,7 @@ def passes(launch: Launch) -> list[Launch]:
         groups.setdefault(sink.axes if sink.combine else first, []).append(sink)
     if len(groups) == 1:
         return [launch]
-    return [_only(launch, sinks) for sinks in groups.values()]
+    return [pruned(launch, sinks) for sinks in groups.values()]
 
 
 def reduced_axes(kernel: Kernel) -> tuple[int, ...]:
@@ -62,14 +62,20 @@ def packed_slots(kernel: Kernel) -> list[int]:
 
 
 def lanes_of(launch: Launch) -> int:
-    """How many elements a thread takes at once: 16 bytes of the widest, if all packs align."""
+    """How many elements a thread takes at once."""
+    lanes = widest_pack(launch)
+    while lanes > 1 and lanes * len(launch.kernel.code) > _MOST_UNROLLED:
+        lanes //= 2
+    return lanes
+
+
+def widest_pack(launch: Launch) -> int:
+    """The elements in 16 bytes of the widest dtype, if all such packs are aligned; else 1."""
     kernel = launch.kernel
     slots = packed_slots(kernel)
     if not slots or any(sink.row is not None for sink in kernel.sinks):
         return 1
     lanes = _WIDEST_ACCESS // max(kernel.slots[slot].dtype.itemsize for slot in slots)
-    while lanes > 1 and lanes * len(kernel.code) > _MOST_UNROLLED:
-        lanes //= 2
     accesses = (launch.accesses[slot] for slot in slots)
     steps = (step for access in accesses for step in (access.offset, *access.strides[:-1]))
     return 1 if any(step % lanes for step in steps) else lanes
@@ -97,7 +103,7 @@ def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 
 
-def _only(launch: Launch, sinks: list[Sink]) -> Launch:
+def pruned(launch: Launch, sinks: list[Sink]) -> Launch:
     """`launch` without the instructions and slots that `sinks` have no use for."""
     kernel = launch.kernel
     live = {sink.value for sink in sinks}

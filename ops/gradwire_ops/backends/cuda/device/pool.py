@@ -6,6 +6,7 @@ that fit fail from then on. These blocks are never split: all that is not in use
 
 from collections import deque
 from dataclasses import dataclass
+from functools import lru_cache
 from threading import Lock
 
 from gradwire_ops.backends.cuda.device.driver import Driver
@@ -45,6 +46,7 @@ class Block:
         self._pool.give_back(self.address, self.nbytes, self._borrower)
 
 
+@lru_cache(1024)
 def block_size(nbytes: int) -> int:
     step = max((1 << nbytes.bit_length()) // (2 * _CLASSES_PER_DOUBLING), _SMALLEST)
     return max(-(-nbytes // step), 1) * step
