@@ -71,6 +71,13 @@ def layer_norm_grad(xp: Any, x: Any, w: Any, b: Any, g: Any) -> Sequence[Any]:
     return grad_x, (g * unit).sum(axis=0), g.sum(axis=0)
 
 
+def cross_entropy_grad(xp: Any, x: Any, i: Any) -> Sequence[Any]:
+    e = xp.exp(x - xp.amax(x, axis=1, keepdims=True))
+    classes = xp.arange(COLUMNS, **({} if xp is cupy else {"device": x.device}))
+    p = e / e.sum(axis=1, keepdims=True)
+    return (xp.where(classes == i[:, None], p - 1, p),)
+
+
 WORKS = (
     Work("grad of maximum", "maximum(x, y)", "grad", ("x", "y", "grad_out"), maximum_grad, True),
     Work(
@@ -93,6 +100,9 @@ WORKS = (
         ("x", "w", "b", "grad_out"),
         layer_norm_grad,
         True,
+    ),
+    Work(
+        "grad of cross-entropy", "cross_entropy(x, i)", "grad", ("x", "i"), cross_entropy_grad, True
     ),
 )
 
@@ -155,6 +165,8 @@ def peer_runs(work: Work, arrays: Sequence[Any], compiled: bool) -> dict[str, Ca
 
 
 def draw(name: str, shape: tuple[int, int]) -> Any:
+    if name == "i":
+        return cupy.random.randint(shape[1], size=shape[0])
     return cupy.random.standard_normal(shape[1:] if name in ("w", "b") else shape, np.float32)
 
 

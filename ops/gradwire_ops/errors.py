@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self, TypeAlias, get_args
 
 from gradwire_ops.suggestions import nearest_name
 
-Reason: TypeAlias = Literal["singular", "not_positive_definite"]
+Reason: TypeAlias = Literal["singular", "not_positive_definite", "no_convergence"]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 
 _LONGEST_QUOTE = 80
@@ -84,6 +84,12 @@ class TooLargeError(InvalidProgramError):
 
 class ShapeMismatchError(RefusalError):
     code = "shape_mismatch"
+
+
+class UncountedError(ShapeMismatchError):
+    """A shape rests on how many entries a derived sparse pattern has. `culprit` is its node."""
+
+    culprit: object = None
 
 
 class UnsupportedDtypeError(RefusalError):

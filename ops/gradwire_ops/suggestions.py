@@ -25,48 +25,65 @@ _THEIRS = {
     "atan": "arctan",
     "atan2": "arctan2",
     "atanh": "arctanh",
+    "attention": "scaled_dot_product_attention dot_product_attention sdpa",
+    "avg_pool": "avg_pool1d avg_pool2d avg_pool3d",
+    "batch_norm": "batchnorm",
     "broadcast_to": "expand expand_as broadcast",
     "ceil": "ceiling",
     "cholesky": "chol",
     "clip": "clamp clip_by_value clamp_min clamp_max",
     "concat": "cat concatenate hstack vstack horzcat vertcat cbind rbind",
     "conj": "conjugate",
+    "conv": "conv1d conv2d conv3d",
+    "conv_transpose": "conv_transpose1d conv_transpose2d conv_transpose3d conv2d_transpose",
+    "digamma": "psi",
     "divide": "div true_divide truediv rdivide",
     "equal": "eq",
     "equal_all": "array_equal isequal",
     "expand_dims": "unsqueeze",
+    "expm": "matrix_exp",
     "eye": "identity",
     "flip": "reverse rev fliplr flipud",
     "grad": "gradient backward vjp",
     "greater": "gt",
     "greater_equal": "ge",
     "index_add": "scatter_add segment_sum",
+    "inv": "inverse",
     "isfinite": "is_finite",
     "isinf": "is_inf",
     "isnan": "is_nan",
     "layer_norm": "layernorm",
     "less": "lt",
     "less_equal": "le",
+    "lgamma": "gammaln loggamma",
     "log": "ln",
     "log_sigmoid": "logsigmoid log_expit",
-    "matmul": "dot mm bmm mv mtimes",
+    "matmul": "mm bmm mv mtimes",
     "max": "amax a_max clip_value_max",
+    "max_pool": "max_pool1d max_pool2d max_pool3d",
     "maximum": "pmax",
     "mean": "average avg",
     "min": "amin a_min clip_value_min",
     "minimum": "pmin",
+    "moveaxis": "movedim",
     "multiply": "mul times",
+    "ndtr": "pnorm",
+    "ndtri": "qnorm",
     "negative": "neg uminus",
     "not_equal": "ne",
+    "one_hot": "onehot",
     "pow": "power float_power",
     "prod": "product",
+    "put_along_axis": "scatter scatter_reduce",
     "remainder": "mod floormod floor_mod",
+    "repeat": "repeat_interleave",
     "reshape": "view flatten ravel",
     "roll": "circshift",
     "round": "rint around",
     "sigmoid": "expit logistic plogis",
     "sign": "sgn",
     "silu": "swish",
+    "slogdet": "logdet",
     "solve": "linsolve mldivide",
     "std": "sd stddev",
     "stop_gradient": "detach",
@@ -75,6 +92,7 @@ _THEIRS = {
     "take_along_axis": "gather take_along_dim",
     "tile": "repmat",
     "to_dense": "todense toarray",
+    "topk": "top_k",
     "transpose": "permute permute_dims swapaxes aperm t",
     "var": "variance",
     "vector_norm": "norm vecnorm p_norm",
@@ -112,11 +130,10 @@ _THEIRS = {
 }
 # Functions in their own right, which only look like ours.
 _NOT_TYPOS = """
-    acot addmm addmv addr argsort celu cond conv cosd cosdg cosm1 cot coth cross csc cummax cummin
-    erfcx erfi erfinv exp1 exp10 exp2 expi expm expn fmod glu hardtanh iinfo inf isin isneginf
-    isposinf isreal logaddexp2 logcumsumexp logdet logit logm long lu median nanargmax nanargmin
-    nancumprod nancumsum powm1 prelu put_along_axis relu6 rrelu selu sinc sind sindg softmin
-    sort sqrtm stdtr tand tandg tensordot tril unstack xlog1py xlogy
+    acot addmm addmv addr celu cond cosd cosdg cosm1 cot coth csc cummax cummin eig eigvals erfi
+    exp1 exp10 expi expn fft2 fmod gamma glu hardtanh hfft i0 i1 ifft2 iinfo inf irfftn isin
+    isneginf isposinf isreal logaddexp2 logm long lu median nanargmax nanargmin nancumprod nancumsum
+    powm1 prelu relu6 rfft2 rfftn rrelu selu sind sindg softmin sqrtm stdtr tand tandg unstack
 """
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.catalog.declaring.sampling import draw_inputs
-from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
+from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.tensor.dtypes import (
@@ -21,9 +21,9 @@ from gradwire_ops.tensor.dtypes import (
 )
 from gradwire_ops.tensor.sparse import Sparse
 from tests.cases.loading import assert_same_tensor
-from tests.ops.running import ENGINES, RUNTIME
+from tests.ops.running import DENSE_OPS, ENGINES, RUNTIME, with_one_result
 
-DISTINCT_OPS = [op for op in OPS.values() if not op.in_place]
+DISTINCT_OPS = [op for op in DENSE_OPS if not op.in_place]
 # Half types are computed in float32, so two devices differ by one rounding at most.
 RTOL = {FLOAT16: 2**-10, BFLOAT16: 2**-7, FLOAT32: 2e-5, FLOAT64: 1e-13}
 
@@ -59,7 +59,8 @@ def sample_calls(op, sample, dtype, **fields):
     """One for each mode that the op has at this dtype."""
     rng = np.random.default_rng(3)
     inputs = draw_inputs(op, sample, dtype, rng)
-    call = Call(op, "forward", inputs, sample.attrs, **{"device": "gpu", **fields})
+    target, attrs = with_one_result(op, sample)
+    call = call_of(target, "forward", inputs, attrs=attrs, **fields)
     yield call
     if not op.differentiable or dtype not in INEXACT:
         return

@@ -6,6 +6,7 @@ from tests.cases.loading import ANSWERED
 from tests.cuda.emulator import compiler
 from tests.cuda.emulator.machine import kernels_of
 from tests.cuda.suites.conformance import Conformance, gpu_call
+from tests.cuda.suites.factorisations import Factorisations
 from tests.cuda.suites.kernels import Kernels
 from tests.cuda.suites.library import Library
 from tests.cuda.suites.loops import Loops
@@ -24,6 +25,10 @@ def _built_in_one_go():
 
 @pytest.mark.usefixtures("_built_in_one_go")
 class TestConformance(Conformance):
+    pass
+
+
+class TestFactorisations(Factorisations):
     pass
 
 

@@ -13,6 +13,7 @@ from tests.cuda.calls import (
     on_both_engines,
 )
 from tests.cuda.suites.conformance import Conformance
+from tests.cuda.suites.factorisations import Factorisations
 from tests.cuda.suites.kernels import Kernels, corner_values
 from tests.cuda.suites.library import Library
 from tests.cuda.suites.loops import Loops
@@ -28,6 +29,10 @@ ELEMENTWISE = [op for op in DISTINCT_OPS if op.elementwise and len(op.inputs) <=
 
 
 class TestConformance(Conformance):
+    pass
+
+
+class TestFactorisations(Factorisations):
     pass
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from gradwire.core.request import Reply
 from gradwire.wire.inference import replies, requests
-from gradwire_ops.catalog.registry import OPS
 from gradwire_ops.tensor.dense import ShapeOnly
 from gradwire_ops.tensor.values import spec_of
 from tests.inference.messages import DTYPES, LENGTH, entry, outputs, request
+from tests.ops.running import DENSE_OPS, op_name
 from tests.server.test_openapi import DOCUMENT, validate
 
 MATRIX = np.arange(6.0).reshape(2, 3)
@@ -37,12 +37,12 @@ def datatypes(tensors):
 def test_the_index_has_each_mode_of_each_op_and_program(guarded):
     names = [model["name"] for model in guarded.post("/v2/repository/index").json()]
     every = "forward", "grad", "double-grad", "jvp", "jacobian", "hessian"
-    modes = {op.name: every if op.differentiable else every[:1] for op in OPS.values()}
+    modes = {op.name: every if op.differentiable else every[:1] for op in DENSE_OPS}
     expected = {f"{name}.{mode}" for name in [*modes, "fit.v2"] for mode in modes.get(name, every)}
     assert sorted(names) == sorted(expected)
 
 
-@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+@pytest.mark.parametrize("op", DENSE_OPS, ids=op_name)
 def test_metadata_says_what_an_op_returns(http, op):
     sample = op.samples[0]
     attrs = {"dtype": "float32"} if op.name == "astype" else sample.attrs

@@ -13,7 +13,14 @@ from gradwire_ops.sparsity import loops
 from gradwire_ops.tensor.dtypes import FLOAT64
 from gradwire_ops.tensor.sparse import csr
 from tests.matrices.comparing import MATRIX, assert_close, sparse_matrix, stored
-from tests.ops.running import DIFFERENTIABLE, RUNTIME, forward, op_name, run
+from tests.ops.running import (
+    DIFFERENTIABLE,
+    RUNTIME,
+    op_name,
+    run,
+    run_sample,
+    with_one_result,
+)
 
 on_both_modes = pytest.mark.parametrize("mode", MATRIX)
 
@@ -130,12 +137,13 @@ def test_it_is_the_same_for_all_values_and_stays_within_rows(program, mode):
 def test_every_op_has_the_same_matrix_in_both_layouts(op, mode, sampled):
     for sample in sampled(op.samples, op.name + mode):
         inputs = draw_inputs(op, sample, FLOAT64, np.random.default_rng(0))
-        if forward(op.name, inputs, attrs=sample.attrs).dtype.kind == "c":
+        if run_sample(op, sample, "forward", inputs)["out"].dtype.kind == "c":
             with pytest.raises(UnsupportedDtypeError, match="real tensors only"):
-                run(op.name, mode, inputs, attrs=sample.attrs)
+                run_sample(op, sample, mode, inputs)
             continue
-        dense = run(op.name, mode, inputs, attrs=sample.attrs)[MATRIX[mode]]
-        assert_close(sparse_matrix(op.name, mode, inputs, attrs=sample.attrs).toarray(), dense)
+        dense = run_sample(op, sample, mode, inputs)[MATRIX[mode]]
+        target, attrs = with_one_result(op, sample)
+        assert_close(sparse_matrix(target, mode, inputs, attrs=attrs).toarray(), dense)
 
 
 @pytest.mark.parametrize(

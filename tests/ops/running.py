@@ -14,7 +14,8 @@ from gradwire_ops.run.runtime import Runtime
 
 RUNTIME = Runtime()
 ENGINES = ("reference", "fused")
-DIFFERENTIABLE = [op for op in OPS.values() if op.differentiable]
+DENSE_OPS = [op for op in OPS.values() if not op.needs_sparse]
+DIFFERENTIABLE = [op for op in DENSE_OPS if op.differentiable]
 # What was never written then reads as NaN, true or -1.
 _POISON = 0xFF
 
@@ -29,6 +30,24 @@ def _poisoned(nbytes):
 
 def op_name(op):
     return op.name
+
+
+def call_text(op, sample):
+    """One expression. Several results are joined into one vector."""
+    variadic = op.inputs[0].variadic
+    tensors = [f"[{', '.join(sample.shapes)}]"] if variadic else [f"{k}={k}" for k in sample.shapes]
+    text = f"{op.name}({', '.join(tensors + [f'{k}={v!r}' for k, v in sample.attrs.items()])})"
+    return f"concat([reshape(one, one.size) for one in {text}])" if op.results[1:] else text
+
+
+def with_one_result(op, sample):
+    """A target whose result is `out`, and its attributes."""
+    return (call_text(op, sample), {}) if op.results[1:] else (op.name, sample.attrs)
+
+
+def run_sample(op, sample, mode, inputs, **fields):
+    target, attrs = with_one_result(op, sample)
+    return run(target, mode, inputs, attrs=attrs, **fields)
 
 
 def prepare(target, mode, inputs, runtime=RUNTIME, **fields):

@@ -12,7 +12,14 @@ from gradwire_ops.graph.primitive import Elementwise
 from gradwire_ops.primitives.arithmetic import apply, formula, stop_gradient
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dtypes import COMPLEX128, FLOAT64, INEXACT
-from tests.ops.running import DIFFERENTIABLE, RUNTIME, forward, op_name, run
+from tests.ops.running import (
+    DIFFERENTIABLE,
+    RUNTIME,
+    call_text,
+    op_name,
+    run,
+    run_sample,
+)
 
 ORDERS = 3
 STEP = 1e-4
@@ -32,20 +39,12 @@ def directions_for(inputs, sample, rng):
     return directions
 
 
-def call_text(op, sample):
-    variadic = op.inputs[0].variadic
-    arguments = (
-        [f"[{', '.join(sample.shapes)}]"] if variadic else [f"{k}={k}" for k in sample.shapes]
-    )
-    return f"{op.name}({', '.join(arguments + [f'{k}={v!r}' for k, v in sample.attrs.items()])})"
-
-
 def check_by_differences(op, sample, dtype, runtime=RUNTIME):
     """d0 is a scalar made from the result, and each later d the slope of the last along v."""
     rng = np.random.default_rng(1)
     inputs = draw_inputs(op, sample, dtype, rng)
     directions = directions_for(inputs, sample, rng)
-    weights = noise_like(forward(op.name, inputs, attrs=sample.attrs, runtime=runtime), rng)
+    weights = noise_like(run_sample(op, sample, "forward", inputs, runtime=runtime)["out"], rng)
     # The sine makes the op's own higher derivatives meet nonzero incoming ones.
     lines = [f"r = {call_text(op, sample)}", "d0 = sum(sin(real(where(isinf(r), 0, r) * w) / 4))"]
     for order in range(1, ORDERS + 1):
@@ -82,7 +81,7 @@ def check_adjoint(op, sample, dtype, runtime=RUNTIME):
 
     def call(mode, name, values, **more):
         sent = inputs | {name.format(k): value for k, value in values.items()} | more
-        return run(op.name, mode, sent, attrs=sample.attrs, runtime=runtime)
+        return run_sample(op, sample, mode, sent, runtime=runtime)
 
     pushed = call("jvp", "tangent_{}", v)["tangent_out"]
     g = noise_like(pushed, rng)

@@ -13,11 +13,21 @@ from gradwire_ops.errors import UnsupportedDtypeError
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dtypes import BFLOAT16, BOOL, COMPLEXES, FLOAT16, FLOAT32, FLOAT64, INEXACT
-from tests.ops.running import ENGINES, RUNTIME, assert_equal, forward, op_name, run
+from tests.ops.running import (
+    DENSE_OPS,
+    ENGINES,
+    RUNTIME,
+    assert_equal,
+    forward,
+    op_name,
+    run,
+    run_sample,
+    with_one_result,
+)
 
 # Half types are computed in float32, so the engines differ by a rounding at most.
 RTOL = {FLOAT16: 2**-10, BFLOAT16: 2**-7, FLOAT32: 2e-5, FLOAT64: 1e-13}
-DISTINCT = [op for op in OPS.values() if not op.in_place]
+DISTINCT = [op for op in DENSE_OPS if not op.in_place]
 
 
 def assert_agree(target, mode, inputs, runtime=RUNTIME, **fields):
@@ -37,7 +47,7 @@ def assert_agree(target, mode, inputs, runtime=RUNTIME, **fields):
 def compare(op, sample, dtype, modes, runtime=RUNTIME):
     rng = np.random.default_rng(3)
     inputs = draw_inputs(op, sample, dtype, rng)
-    out = forward(op.name, inputs, attrs=sample.attrs)
+    out = run_sample(op, sample, "forward", inputs)["out"]
     varied = {k: rng.uniform(-1, 1, x.shape) for k, x in inputs.items() if x.dtype in INEXACT}
     seed = {"grad_out": rng.uniform(-1, 1, out.shape)}
     extras = {
@@ -49,7 +59,8 @@ def compare(op, sample, dtype, modes, runtime=RUNTIME):
     for mode in modes if op.differentiable and dtype in INEXACT else ["forward"]:
         real = dtypes.component(dtype)
         sent = inputs | {k: np.asarray(v).astype(real) for k, v in extras[mode].items()}
-        assert_agree(op.name, mode, sent, runtime, attrs=sample.attrs)
+        target, attrs = with_one_result(op, sample)
+        assert_agree(target, mode, sent, runtime, attrs=attrs)
 
 
 @pytest.mark.parametrize("op", DISTINCT, ids=op_name)

@@ -52,7 +52,7 @@ def test_the_words():
     )
     assert unknown_name("output", "grad_X", ["grad_x"]).endswith("did you mean 'grad_x'?")
     assert unknown_name("input", "w", ["x"]) == "unknown input 'w'. Valid: 'x'"
-    assert unknown_name("op", "eigh", OPS) == "unknown op 'eigh'"
+    assert unknown_name("op", "eig", OPS) == "unknown op 'eig'"
 
 
 def test_every_translation_leads_to_a_name_of_ours():

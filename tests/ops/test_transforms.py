@@ -7,12 +7,14 @@ import pytest
 
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.catalog.declaring.sampling import draw_inputs
+from gradwire_ops.catalog.registry import OPS
 from gradwire_ops.graph.body import Body
 from gradwire_ops.graph.node import Graph, ancestors
 from gradwire_ops.graph.primitive import Elementwise, General, MissingRuleError, Primitive
 from gradwire_ops.graph.shaping import ELEMENTWISE, Shaping
 from gradwire_ops.primitives.leaves import INPUT, full_like, placeholder
 from gradwire_ops.primitives.views import sum_over
+from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.signature import signature_of
 from gradwire_ops.run.trace import trace
@@ -22,7 +24,13 @@ from gradwire_ops.sparsity.patterns import pattern_of
 from gradwire_ops.tensor.dtypes import FLOAT64, INEXACT
 from gradwire_ops.transforms.batch import batch
 from gradwire_ops.transforms.differentiate import gradients, tangents
-from tests.ops.running import DIFFERENTIABLE, RUNTIME, forward, on_both_engines
+from tests.ops.running import (
+    DIFFERENTIABLE,
+    RUNTIME,
+    on_both_engines,
+    run_sample,
+    with_one_result,
+)
 
 ROWS = 3
 
@@ -43,13 +51,15 @@ def evaluate(roots, inputs, engine="reference"):
 
 def traced(op, sample, mode, inputs):
     """Its body, with a parameter for each input that it reads."""
-    roots = trace(signature_of(Call(op, mode, inputs, sample.attrs))).roots
+    target, attrs = with_one_result(op, sample)
+    call = Call(OPS.get(target) or parse_program(target), mode, inputs, attrs)
+    roots = trace(signature_of(call)).roots
     return Body(tuple(node for node in ancestors(roots) if node.op is INPUT), roots)
 
 
 def double_grad_inputs(op, sample, rng):
     inputs = draw_inputs(op, sample, FLOAT64, rng)
-    out = forward(op.name, inputs, attrs=sample.attrs)
+    out = run_sample(op, sample, "forward", inputs)["out"]
     varied = {f"grad_{name}_grad": x for name, x in inputs.items() if x.dtype in INEXACT}
     like = {"grad_out": out, **varied}
     return inputs | {k: np.asarray(rng.uniform(-1, 1, x.shape), x.dtype) for k, x in like.items()}

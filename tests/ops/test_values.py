@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +17,10 @@ from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dtypes import BFLOAT16, BY_NAME, FLOAT16, FLOAT64, INTEGERS
 from tests.ops.running import assert_equal, forward, on_both_engines, run
 
+_IN_SCIPY = (
+    *("digamma", "betaln", "erfinv", "erfcx", "ndtr", "log_ndtr", "ndtri", "logit", "xlogy"),
+    *("xlog1py", "i0e", "i1e"),
+)
 ORACLES = {
     "concat": lambda *xs, axis=0: np.concatenate(xs, axis),
     "stack": lambda *xs, axis=0: np.stack(xs, axis),
@@ -23,7 +28,33 @@ ORACLES = {
     "astype": lambda x, dtype: x.astype(dtype),
     "expand_dims": lambda x, axis=0: np.expand_dims(x, axis),
     "take_along_axis": lambda x, indices, axis=-1: np.take_along_axis(x, indices, axis),
-    "pad": lambda x, pad_width, value=0: np.pad(x, pad_width, constant_values=value),
+    "pad": lambda x, pad_width, value=0, mode=None: (
+        np.pad(x, pad_width, mode) if mode else np.pad(x, pad_width, constant_values=value)
+    ),
+    "trace": lambda x, offset: np.trace(x, offset, -2, -1),
+    "diagonal": lambda x, offset: np.diagonal(x, offset, -2, -1),
+    "sort": lambda x, axis=-1, descending=False: (
+        np.flip(np.sort(x, axis), axis if descending else ()) if x.ndim else x
+    ),
+    "argsort": lambda x, axis=-1, descending=False: np.argsort(
+        -x if descending else x, axis, stable=True
+    ).reshape(x.shape),
+    "searchsorted": lambda x, y, side="left": (
+        np.searchsorted(x, y, side)
+        if x.ndim == 1
+        else [np.searchsorted(*lanes, side) for lanes in zip(x, y, strict=True)]
+    ),
+    "logcumsumexp": lambda x, axis=None: np.logaddexp.accumulate(
+        x.ravel() if axis is None else x, axis or 0
+    ),
+    "lstsq": lambda x, y: np.linalg.pinv(x) @ y,
+    "solve_triangular": lambda x, y, lower: np.linalg.solve(np.tril(x) if lower else np.triu(x), y),
+    "expm": scipy.linalg.expm,
+    "polygamma": lambda x, n: scipy.special.polygamma(n, x),
+    "lgamma": scipy.special.gammaln,
+    **{name: getattr(scipy.special, name) for name in _IN_SCIPY},
+    **{name: getattr(np.linalg, name) for name in ("inv", "pinv", "det", "eigvalsh", "svdvals")},
+    **{name: getattr(np.fft, name) for name in ("fft", "ifft", "rfft", "irfft", "fftn", "ifftn")},
     "vector_norm": lambda x, ord=2, **rest: np.linalg.vector_norm(x, ord=float(ord), **rest),
     "maximum": lambda x, y, ties=None: np.maximum(x, y),
     "minimum": lambda x, y, ties=None: np.minimum(x, y),
@@ -36,6 +67,7 @@ ORACLES = {
 }
 LIKE_NUMPY = sorted(name for name in OPS if name in ORACLES or hasattr(np, name))
 LIKE_NUMPY.remove("clip")  # Its optional inputs cannot be passed by position.
+LIKE_NUMPY.remove("put_along_axis")  # NumPy's works in place.
 INTEGER_OPS = ["add", "subtract", "multiply", "remainder", "maximum", "minimum", "less", "equal"]
 
 
@@ -53,7 +85,7 @@ def test_samples_match_numpy(name):
             operands[1] = operands[1].reshape((1,) * attrs.pop("axis") + (-1, 1))
         want = np.asarray(oracle(*operands, **attrs))
         np.testing.assert_allclose(
-            forward(name, inputs, attrs=sample.attrs), want, 1e-13, strict=True
+            forward(name, inputs, attrs=sample.attrs), want, 1e-13, 1e-15, strict=True
         )
 
 

@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 
 from gradwire_ops.catalog.declaring.sampling import draw_inputs
-from gradwire_ops.catalog.registry import OPS
 from gradwire_ops.tensor.dtypes import FLOAT64, INEXACT
-from tests.ops.running import forward, on_both_engines, run
+from tests.ops.running import (
+    DENSE_OPS,
+    call_text,
+    on_both_engines,
+    run,
+    run_sample,
+)
 from tests.ops.sparse_tensors import coo, csr, densified, whole_numbers
 
 ROWS = 9
@@ -19,24 +24,18 @@ FORMS = {
 }
 GRID = [
     (op, sample, form)
-    for op in OPS.values()
+    for op in DENSE_OPS
     for sample in op.samples
     for form in FORMS
     if not op.in_place
 ]
 
 
-def spelled(op, sample, names):
-    tensors = [f"[{', '.join(names)}]"] if op.inputs[0].variadic else [f"{x}={x}" for x in names]
-    attrs = [f"{name}={value!r}" for name, value in sample.attrs.items()]
-    return f"f = lambda {', '.join(names)}: {op.name}({', '.join(tensors + attrs)})\n"
-
-
 def check(op, sample, form, engine):
     rng, dtype = np.random.default_rng(0), FLOAT64 if FLOAT64 in op.dtypes else op.dtypes[0]
     draws = [draw_inputs(op, sample, dtype, rng) for _ in range(ROWS)]
     names, taken = list(draws[0]), TAKEN if form == "branch" else np.ones(ROWS, bool)
-    out = forward(op.name, draws[0], attrs=sample.attrs)
+    out = run_sample(op, sample, "forward", draws[0])["out"]
     varied = [name for name in names if draws[0][name].dtype in INEXACT]
     has_grad = op.differentiable and out.dtype in INEXACT and varied
     mode, outputs = "grad" if has_grad else "forward", ["out"]
@@ -49,10 +48,11 @@ def check(op, sample, form, engine):
         draws = [draw | {"grad_out": g} for draw, g in zip(draws, stacks["grad_out"], strict=True)]
 
     rows = ", ".join(f"{name}[row]" for name in names)
-    source = spelled(op, sample, names) + FORMS[form].format(names=", ".join(names), rows=rows)
+    source = f"f = lambda {', '.join(names)}: {call_text(op, sample)}\n"
+    source += FORMS[form].format(names=", ".join(names), rows=rows)
     stacks |= {} if form == "vmap" else {"taken": taken}
     got = run(source, mode, stacks, outputs=outputs, engine=engine)
-    looped = [run(op.name, mode, draw, attrs=sample.attrs, outputs=outputs) for draw in draws]
+    looped = [run_sample(op, sample, mode, draw, outputs=outputs) for draw in draws]
     for name in outputs:
         want = np.stack([row[name] for row in looped]).astype(complex)
         want[~taken] = 0
@@ -62,9 +62,7 @@ def check(op, sample, form, engine):
         )
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in OPS.values() if not op.in_place], ids=lambda op: op.name
-)
+@pytest.mark.parametrize("op", [op for op in DENSE_OPS if not op.in_place], ids=lambda op: op.name)
 def test_each_op_under_vmap(op):
     check(op, op.samples[0], "vmap", "reference")
 

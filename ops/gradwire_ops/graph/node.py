@@ -134,7 +134,8 @@ class Graph:
     """Makes nodes, and gives back the existing one when the same is asked for again.
 
     `rewrite` sees each node first, and so also those that it makes itself. `twins` lists, for a
-    loop's result, the results of other loops that have its value.
+    loop's result, the results of other loops that have its value. Each derived sparse pattern
+    whose size a shape rests on takes the next of `counts_to_come` into `entry_counts`.
     """
 
     def __init__(self, max_nodes: int = MAX_NODES, rewrite: Rewrite | None = None) -> None:
@@ -145,6 +146,8 @@ class Graph:
         self._steps_left = _STEPS_PER_NODE * max_nodes
         self._asked_for: set[Node] | None = None
         self.twins: dict[Node, list[Node]] = {}
+        self.counts_to_come: list[int] = []
+        self.entry_counts: dict[Node, int] = {}
 
     def __len__(self) -> int:
         return len(self._nodes)

@@ -63,6 +63,7 @@ class Rounding(Enum):
     INNER_PRODUCT = auto()
     PRODUCT = auto()
     FACTORISATION = auto()
+    SPECTRUM = auto()  # Every element of a lane shares in the errors of all.
     PLACES = auto()  # It moves, or adds, the elements of its second input into its first.
     REPEATS = auto()
 
@@ -90,6 +91,7 @@ class Primitive:
     in_kernels     the same value from primitives that fuse, where that is faster; else `None`
     root           whether it is a `Root`, whose kink at 0 its even powers do not have
     overwrites     how many of its first results may take the memory of as many first inputs
+    first_alone    given also its inputs: its first result, for when no other is used; or `None`
     harmless       given also one input's value: another of that shape, which is never refused
 
     A library call is given contiguous operands, unless it `reads_matrices` as BLAS does.
@@ -111,6 +113,7 @@ class Primitive:
     in_kernels: Callable[[Node], Node | None] = lambda node: None
     root: Callable[[Node], Root | None] = lambda node: None
     overwrites: Callable[[Node], int] = lambda node: 0
+    first_alone: Callable[..., Node | None] = lambda node, *inputs: None
     harmless: Callable[[Node, Node], Node] = lambda node, value: value.filled(0)
 
     @property
@@ -265,7 +268,7 @@ class Linear(Primitive):
 class General(Primitive):
     """Any other with one result: `jvp` and `vjp` hold one rule for each input, in other ops.
 
-    If it has an expansion, it rounds as that does.
+    If it has an expansion and no `rounding` of its own, it rounds as that does.
     """
 
     jvp: tuple[Rule | None, ...]

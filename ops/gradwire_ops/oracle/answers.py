@@ -113,8 +113,11 @@ class SceneCases:
             matrix = np.asarray(directions[scene.symmetric])
             directions[scene.symmetric] = matrix + matrix.swapaxes(-1, -2)
         yield self._case("grad", "", seed)
-        if scene.subsets and not scene.poisoned:
-            yield self._case("grad", "no grad_out", {})
+        may_lack_seed = scene.subsets and not scene.poisoned and len(results) == 1
+        if may_lack_seed:
+            yield self._case("grad", f"no {next(iter(seed))}", {})
+        for name in seed if scene.subsets and len(seed) > 1 else ():
+            yield self._case("grad", f"only {name}", {name: seed[name]})
         if scene.subsets and isinstance(out, Sparse):
             for label, other in other_seeds(out, self._rng):
                 yield self._case("grad", f"{label} grad_out", {"grad_out": other})
@@ -128,8 +131,8 @@ class SceneCases:
             yield self._case(mode, "", fixed | every)
             if not scene.subsets:
                 continue
-            if fixed and not scene.poisoned:
-                yield self._case(mode, "no grad_out", every)
+            if fixed and may_lack_seed:
+                yield self._case(mode, f"no {next(iter(seed))}", every)
             for names in _proper_subsets(list(every)):
                 label = f"only {' and '.join(names)}" if names else f"no {spelling.format('X')}"
                 yield self._case(mode, label, fixed | {name: every[name] for name in names})
@@ -187,11 +190,15 @@ class SceneCases:
         scene, op = self._scene, self._op
         if op is None:
             return None
-        dtype = next(x.dtype for n, x in scene.inputs.items() if n not in ("condition", "indices"))
+        others = {x.name for x in op.inputs if x.role in ("condition", "indices")}
+        dtype = next((x.dtype for n, x in scene.inputs.items() if n not in others), BOOL)
+        scene = replace(
+            scene, convention=scene.convention or conventions.of_values(op, scene.attrs)
+        )
         if PADDLE_AXIS in op.attrs and scene.attrs.get("axis", -1) != -1:
             return conventions.BROADCASTING
         if mode == "forward":
-            promoted = op.differentiable and outputs["out"].dtype not in (dtype, BOOL)
+            promoted = op.differentiable and outputs[op.results[0]].dtype not in (dtype, BOOL)
             return conventions.PROMOTION if promoted and dtype not in INEXACT else scene.convention
         if dtype not in INEXACT:
             return conventions.NO_GRADIENT

@@ -60,6 +60,8 @@ def takes(op: Op, dtype: DType, shape: Shape | None = None) -> bool:
     """Whether the op is defined when all its values have this dtype, as bool - bool is not."""
     if shape is not None:
         return any(stretched_samples(op, dtype, {}, shape))
+    if op.needs_sparse:
+        return dtype in op.dtypes
     return not isinstance(refusal_of(op, dtype, op.samples[0]), UnsupportedDtypeError)
 
 

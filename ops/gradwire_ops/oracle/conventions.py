@@ -10,6 +10,7 @@ BROADCASTING = "broadcasting"
 COMPLEX = "complex"
 KINKS = "kinks"
 NO_GRADIENT = "no gradient"
+ORDER = "order and repeated writes"
 PROMOTION = "promotion"
 REDUCTIONS = "reductions"
 SPARSE = "sparse sum"
@@ -25,8 +26,23 @@ _AT_TIES = {
     "std": KINKS,
     "vector_norm": KINKS,
     "remainder": KINKS,
+    **dict.fromkeys(["sort", "topk", "max_pool", "index_max", "index_min", "interp"], ORDER),
 }
-_AT_ZERO = ("hypot", "atan2", "pow", "std", "vector_norm")
+_AT_ZERO = ("hypot", "atan2", "pow", "std", "vector_norm", "xlogy", "xlog1py")
+
+
+def is_chiefly_dense(op: Op) -> bool:
+    """Whether few libraries have it for sparse tensors."""
+    usual = ("sum", "mean", "multiply", "matmul", "transpose", "to_dense")
+    return not op.needs_sparse and op.name not in usual
+
+
+def of_values(op: Op, attrs: Mapping[str, Any]) -> str | None:
+    """The rule behind its results themselves, whatever its inputs are."""
+    writes = op.name in ("put_along_axis", "index_put")
+    return (
+        ORDER if writes and attrs.get("reduce") != "add" and not attrs.get("accumulate") else None
+    )
 
 
 def selects(op: Op) -> bool:
@@ -43,7 +59,7 @@ def has_tie_rule(op: Op, attrs: Mapping[str, Any]) -> bool:
     """Whether two equal elements, among others that differ, are enough to call on that rule."""
     if op.name == "vector_norm":
         return math.isinf(float(attrs.get("ord", 2)))
-    return op.name in _AT_TIES and op.name not in ("std", "remainder")
+    return _AT_TIES.get(op.name, ORDER) != ORDER and op.name not in ("std", "remainder")
 
 
 def on_short_lanes(op: Op) -> str | None:

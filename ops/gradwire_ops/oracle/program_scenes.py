@@ -17,6 +17,7 @@ from gradwire_ops.primitives.leaves import INPUT
 from gradwire_ops.program.steps import Program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.checks import values_of
+from gradwire_ops.run.counting import counting
 from gradwire_ops.run.signature import signature_of
 from gradwire_ops.run.trace import trace
 from gradwire_ops.tensor.dense import Array, BareList, ShapeOnly
@@ -36,7 +37,9 @@ def program_scenes(
     rng: np.random.Generator,
 ) -> Iterator[Scene]:
     """Inputs that have values keep them. The largest of the floating rest gets a large mean too."""
-    traced = trace(signature_of(Call(program, "forward", given, attrs)))
+    traced = counting(
+        lambda call: trace(signature_of(call)), Call(program, "forward", given, attrs)
+    )
     extents = _indexed_extents(traced.roots)
     typed = (x.dtype for x in given.values() if not isinstance(x, BareList | int | float))
     floating = next((dtype for dtype in typed if dtype in FLOATS), FLOAT64)

@@ -42,8 +42,9 @@ from gradwire_ops.primitives.arithmetic import (
 from gradwire_ops.primitives.casts import CONVERT, cast
 from gradwire_ops.primitives.joining import CONCAT
 from gradwire_ops.primitives.leaves import CONSTANT, QUANTITY, constant_value, full_like
+from gradwire_ops.primitives.linalg import CHOLESKY, SOLVE
 from gradwire_ops.primitives.reductions import max_over
-from gradwire_ops.primitives.views import BROADCAST, SUM, broadcast
+from gradwire_ops.primitives.views import BROADCAST, SUM, broadcast, sum_over
 from gradwire_ops.tensor.dtypes import FLOAT64, INEXACT, widest
 
 # A bound is this many times the root of the summed squares of the largest roundings. That is the
@@ -60,7 +61,7 @@ _MOST_LOST = 1 / 16
 _FUNCTION_ROUNDINGS = 1.5
 _FORMULA_ROUNDINGS = 2
 _FURTHEST_ROOT = 4.0
-_LAPACK_GROWTH = 8
+_LAPACK_GROWTH, _TRANSFORM_GROWTH = 8, 2
 _LOOP_MARGIN = 2
 
 
@@ -108,10 +109,10 @@ class _Analysis:
         self._loops: dict[Node, dict[Node, Node]] = {}
 
     def visit(self, node: Node) -> None:
-        precision, rounding = self._precisions[node], node.op.rounding
+        precision, rounding = self._precisions[node], _maker(node).op.rounding
         if isinstance(node.op, Elementwise):
             error = self._elementwise(node, precision)
-        elif node.op is RESULT and node.inputs[0].op.rounding is Rounding.REPEATS:
+        elif rounding is Rounding.REPEATS:
             error = _Error(
                 self._measure(self._of_loop(node.inputs[0], precision)[node] * _LOOP_MARGIN)
             )
@@ -123,6 +124,8 @@ class _Analysis:
             error = _Error(self._product(node, precision))
         elif rounding is Rounding.FACTORISATION:
             error = _Error(self._factorisation(node, precision))
+        elif rounding is Rounding.SPECTRUM:
+            error = _Error(self._spectrum(node, precision))
         elif rounding in (Rounding.MOVES, Rounding.EXTREMUM):
             error = self._moved(node)
         else:
@@ -338,22 +341,46 @@ class _Analysis:
         return finite(self._measure(sum(parts[1:], parts[0])))
 
     def _factorisation(self, node: Node, precision: Precision) -> Node:
-        """LAPACK answers a nearby problem exactly, so see how far such problems' answers lie."""
-        relative = _LAPACK_GROWTH * node.shape[-2] * precision.sum_unit
+        """LAPACK answers a nearby problem exactly, so see how far such problems' answers lie.
+
+        Elimination stays near each entry. An iteration only stays near the largest.
+        """
+        maker, matrix = _maker(node), [node.ndim - 2, node.ndim - 1]
+        eliminates = maker.op in (SOLVE, CHOLESKY)
+        relative = _LAPACK_GROWTH * max(maker.inputs[0].shape[-2:]) * precision.sum_unit
         moved = size_of(node) * (relative + precision.unit)
-        for source in dict.fromkeys(node.inputs):
-            shift = total([size_of(source) * relative, self._spread(source)])
+        for source in dict.fromkeys(x for x in maker.inputs if x.size):
+            sizes = size_of(source) if eliminates else max_over(size_of(source), matrix)
+            shift = total([sizes * relative, self._spread(source)])
             assert shift is not None
             for step in IRRATIONALS[:2]:
                 change = _along(node, source, shift * scattered_signs(source, step))
                 moved = moved if change is None else moved + size_of(change)
-        return finite(self._measure(broadcast(max_over(moved, [node.ndim - 2]), node.shape)))
+        widest_move = max_over(moved, matrix[:1] if eliminates else matrix)
+        return finite(self._measure(broadcast(widest_move, node.shape)))
+
+    def _spectrum(self, node: Node, precision: Precision) -> Node:
+        """A fast transform rounds a few times for each halving, relative to its whole lane."""
+        (source,), axes = node.inputs, node.attrs.axes
+        halvings = math.prod(max(node.shape[at], source.shape[at]) for at in axes).bit_length()
+        own = max_over(size_of(node), axes) * (_TRANSFORM_GROWTH * halvings * precision.sum_unit)
+        before = self._whole(source)
+        # A term of a real signal's spectrum stands for two.
+        passed = None if before is None else sum_over(before, axes) * self._measure(own.filled(2))
+        found = total([self._measure(own), passed, self._rounding(node, precision)])
+        assert found is not None
+        return finite(found)
+
+
+def _maker(node: Node) -> Node:
+    return node.inputs[0] if node.op is RESULT else node
 
 
 def _along(node: Node, source: Node, change: Node) -> Node | None:
     """How the node moves when one of its inputs moves by `change`."""
-    flow = Flow(cast(change, source.dtype))
-    (moved,) = node.op.push(node, [flow if x is source else None for x in node.inputs])
+    flow, maker = Flow(cast(change, source.dtype)), _maker(node)
+    every = maker.op.push(maker, [flow if x is source else None for x in maker.inputs])
+    moved = every[maker.results.index(node)]
     return None if moved is None else moved.settled()
 
 

@@ -49,8 +49,15 @@ class Scene:
     symmetric: str | None = None
 
 
+def usual_samples(op: Op) -> list[Sample]:
+    extras = {attr.name for attr in op.attrs if attr.is_extra}
+    return [sample for sample in op.samples if extras.isdisjoint(sample.attrs)]
+
+
 def dense_scenes(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Scene]:
-    for sample in op.samples:
+    if op.needs_sparse:
+        return
+    for sample in usual_samples(op):
         inputs = draw_inputs(op, sample, dtype, rng)
         # Rounded to a coarse dtype, two draws can be equal by chance.
         rule = conventions.at_ties(op) if dtype in FLOATS and _has_ties(op, inputs) else None
@@ -62,6 +69,8 @@ def dense_scenes(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Sce
         yield from _elementwise_corners(op, dtype, rng)
     else:
         yield from _lane_corners(op, dtype, rng)
+    if op.name == "det":
+        yield from _singular_corners(op, dtype, rng)
 
 
 def _elementwise_corners(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Scene]:
@@ -129,7 +138,8 @@ def _elementwise_corners(op: Op, dtype: DType, rng: np.random.Generator) -> Iter
 def _lane_corners(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Scene]:
     """The op's two largest samples, with special values written into the first input."""
     first = op.first_input
-    usable = [s for s in op.samples if s.definite is None and math.prod(s.shapes[first]) > 2]
+    free = (s for s in usual_samples(op) if first not in (s.definite, s.regular, s.rising))
+    usable = [s for s in free if math.prod(s.shapes[first]) > 2 and first != "indices"]
     for sample in sorted(usable, key=lambda sample: -math.prod(sample.shapes[first]))[:2]:
         drawn = draw_inputs(op, sample, dtype, rng)
         x = drawn[first]
@@ -159,6 +169,14 @@ def _lane_corners(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Sc
         if op.name == "logsumexp":
             nothing = _with(plain, "only -inf", first, np.full_like(x, -math.inf))
             yield replace(nothing, derivative_convention=conventions.KINKS)
+
+
+def _singular_corners(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Scene]:
+    for order in (2, 5):
+        x = rng.integers(1, 5, (order, order)).astype(dtype)
+        for lacking in (1, 2):
+            x[lacking - 1] = 0
+            yield Scene(f"rank {order - lacking}", {"x": x.copy()}, {}, op.modes)
 
 
 def _with(scene: Scene, label: str, name: str, values: Array) -> Scene:

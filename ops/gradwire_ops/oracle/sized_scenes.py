@@ -13,7 +13,7 @@ from gradwire_ops.catalog.declaring.operands import reduction_axes
 from gradwire_ops.catalog.declaring.sampling import draw_inputs, operand_named
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.oracle import conventions
-from gradwire_ops.oracle.scenes import Scene
+from gradwire_ops.oracle.scenes import Scene, usual_samples
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.signature import signature_of
 from gradwire_ops.run.trace import trace
@@ -51,8 +51,8 @@ def swept_samples(
 ) -> Iterator[tuple[Sample, bool]]:
     """Each with whether it is to have a large mean too. No input has over `most` elements."""
     for swept in SWEPT_SHAPES:
-        shape = (swept[1],) * 2 if op.samples[0].definite else swept
-        if math.prod(shape) <= most:
+        shape = _shaped_for(op, swept)
+        if math.prod(shape) <= most and not op.needs_sparse:
             # An elementwise op's second sample broadcasts a row, whose gradient sums over rows.
             count = 1 + (shape[0] > _MANY_ROWS) if op.elementwise else _MOST_VARIANTS
             samples = stretched_samples(op, dtype, attrs, shape)
@@ -61,12 +61,21 @@ def swept_samples(
                 yield sample, swept == _LARGE_MEAN_SHAPE
 
 
+def _shaped_for(op: Op, swept: Shape) -> Shape:
+    """A matrix to factorise is square, and a layer gets the axes that it needs."""
+    first = op.samples[0]
+    if first.definite or first.regular:
+        return (swept[1],) * 2
+    is_signal = op.family == "Networks" and len(first.shapes[op.first_input]) == 3
+    return (swept[0], first.shapes[op.first_input][1], swept[1]) if is_signal else swept
+
+
 def stretched_samples(
     op: Op, dtype: DType, attrs: Mapping[str, object], shape: Shape
 ) -> Iterator[Sample]:
     """The op's samples that it accepts with a first input of `shape`."""
     seen: list[Sample] = []
-    usable = [s for s in op.samples if all(map(all, s.shapes.values()))]
+    usable = [s for s in usual_samples(op) if all(map(all, s.shapes.values()))]
     for sample in sorted(usable, key=lambda s: len(s.shapes[op.first_input]) != len(shape)):
         if op.elementwise and "axis" in sample.attrs:
             continue  # Few libraries have that way of broadcasting.
@@ -77,7 +86,7 @@ def stretched_samples(
 
 
 def refusal_of(op: Op, dtype: DType, sample: Sample) -> RefusalError | None:
-    of_role = {"indices": INT64, "condition": BOOL, "value": dtype}
+    of_role = {"indices": INT64, "condition": BOOL, "value": dtype, "sparse": dtype}
     try:
         inputs = {
             name: ShapeOnly(of_role[operand_named(op, name).role], shape)
@@ -101,8 +110,8 @@ def sized_scenes(
         "", inputs, sample.attrs, modes, None, rule, sized=True, symmetric=sample.definite
     )
     yield scene
-    mixes = not (op.elementwise or sample.definite or op.name in _PRODUCTS)
-    if large_mean and mixes and dtype in LARGE_MEANS:
+    mixes = not (op.elementwise or sample.definite or sample.regular or op.name in _PRODUCTS)
+    if large_mean and mixes and inputs[first].dtype in LARGE_MEANS:
         yield with_large_mean(scene, first)
 
 
@@ -117,15 +126,19 @@ def _stretched(op: Op, sample: Sample, shape: Shape) -> Sample:
     own = sample.shapes[op.first_input]
     grown = {1: 1} | dict(zip(own[-len(shape) :], shape[-len(own) :], strict=False))
 
-    def stretch(other: Shape) -> Shape:
+    def stretch(name: str, other: Shape) -> Shape:
+        if name == "indices" and op.name == "index_put":  # Its last extent counts axes.
+            return (*(n + _FREE_EXTENT for n in other[:-1]), other[-1])
         return shape if other == own else tuple(grown.get(n, n + _FREE_EXTENT) for n in other)
 
     axis = sample.attrs.get("axis")
     if op.index_inputs and isinstance(axis, int) and -len(shape) <= axis < len(shape):
         bound = shape[axis]
+    elif op.name in ("one_hot", "index_put"):
+        bound = min(sample.index_bound, *shape)
     else:
         bound = grown.get(sample.index_bound, min(shape, default=1))
-    shapes = {name: stretch(other) for name, other in sample.shapes.items()}
+    shapes = {name: stretch(name, other) for name, other in sample.shapes.items()}
     return replace(sample, shapes=shapes, index_bound=bound)
 
 

@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from gradwire_ops.catalog.declaring.declaration import Op, Operand, Sample
-from gradwire_ops.catalog.declaring.sampling import draw_inputs, draw_values
+from gradwire_ops.catalog.declaring.sampling import draw_inputs, draw_values, operand_named
 from gradwire_ops.oracle import conventions
-from gradwire_ops.oracle.scenes import Scene
+from gradwire_ops.oracle.scenes import Scene, usual_samples
 from gradwire_ops.tensor.dense import Array, Shape
 from gradwire_ops.tensor.dtypes import INT32, INT64, DType
 from gradwire_ops.tensor.sparse import CooPattern, Pattern, Sparse
@@ -21,20 +21,30 @@ _REDUCED: list[tuple[Shape, object]] = [
     *(((2, 3, 4), axis) for axis in (0, 2, [0, 2], [1, 2])),
 ]
 _MOST_SAMPLES = 4
+_PLAIN_FORMS = ("coo", "csr", "coo with duplicates")
 
 
 def sparse_scenes(op: Op, dtype: DType, rng: np.random.Generator) -> Iterator[Scene]:
-    """The op's first input in each layout. Only the plainest forms are taken through every mode."""
+    """The op's sparse input in each layout. Only the plainest forms go through every mode."""
     if op.layouts == ("dense",):
         return
+    name = next((x.name for x in op.inputs if x.role == "sparse"), op.first_input)
     for sample in _samples(op):
-        drawn, shape = draw_inputs(op, sample, dtype, rng), sample.shapes[op.first_input]
+        drawn, shape = draw_inputs(op, sample, dtype, rng), sample.shapes[name]
         for label, pattern in _patterns(shape, rng):
+            if conventions.is_chiefly_dense(op) and label not in _PLAIN_FORMS:
+                continue
             inputs = dict[str, Array | Sparse](drawn)
-            inputs[op.first_input] = _filled(pattern, dtype, rng)
+            inputs[name] = stored = _filled(pattern, dtype, rng, operand_named(op, name))
+            if op.name in ("add", "subtract"):
+                inputs["y"] = _filled(dict(_patterns(shape, rng))[label], dtype, rng)
+            if op.name == "with_values":
+                inputs["values"] = draw_values(_ANY, stored.values.shape, dtype, rng)
             scene = Scene(label, inputs, sample.attrs, op.modes[:2])
             if label in ("coo", "csr"):
-                scene = replace(scene, modes=op.modes, subsets=True)
+                scene = replace(scene, modes=op.modes, subsets=not conventions.is_chiefly_dense(op))
+            elif "duplicates" in label and conventions.is_chiefly_dense(op):
+                scene = replace(scene, convention=conventions.SPARSE)
             elif "duplicates" in label:
                 scene = replace(scene, derivative_convention=conventions.SPARSE)
             yield scene
@@ -62,8 +72,9 @@ def _samples(op: Op) -> list[Sample]:
             for shape, axis in _REDUCED
             for keepdims in (False, True)
         ]
-    shapes = [(sample, sample.shapes[op.first_input]) for sample in op.samples]
-    return [sample for sample, shape in shapes if shape[1:] and all(shape)][:_MOST_SAMPLES]
+    shapes = [(sample, sample.shapes[op.first_input]) for sample in usual_samples(op)]
+    most = 1 if conventions.is_chiefly_dense(op) else _MOST_SAMPLES
+    return [sample for sample, shape in shapes if shape[1:] and all(shape)][:most]
 
 
 def _patterns(shape: Shape, rng: np.random.Generator) -> Iterator[tuple[str, Pattern]]:
@@ -91,6 +102,6 @@ def _occupied(shape: Shape, rng: np.random.Generator) -> Array:
     return np.reshape(batch, shape)
 
 
-def _filled(pattern: Pattern, dtype: DType, rng: np.random.Generator) -> Sparse:
+def _filled(pattern: Pattern, dtype: DType, rng: np.random.Generator, of: Operand = _ANY) -> Sparse:
     shape = (pattern.nnz, *pattern.shape[pattern.sparse_dim :])
-    return Sparse(pattern, draw_values(_ANY, shape, dtype, rng))
+    return Sparse(pattern, draw_values(of, shape, dtype, rng))

@@ -15,6 +15,7 @@ from gradwire_ops.primitives.arithmetic import not_equal, sqrt, where
 from gradwire_ops.primitives.leaves import full_like
 from gradwire_ops.primitives.reductions import cumsum, max_over
 from gradwire_ops.primitives.views import reshape, sum_over, transpose
+from gradwire_ops.primitives.windows import FOLD
 from gradwire_ops.tensor.dtypes import COMPLEXES, FLOAT64, INEXACT
 
 # However long a sum of positive terms is, 0 is not a correct answer to it.
@@ -62,6 +63,8 @@ def _most_terms(node: Node) -> int:
         return terms.size // node.size
     if node.op.rounding is Rounding.RUNNING_SUM:
         return prod(terms.shape[axis] for axis in node.attrs.axes)
+    if node.op is FOLD:
+        return prod(slide.taps for slide in node.attrs.slides)
     return terms.shape[-1 if node.op.rounding is Rounding.INNER_PRODUCT else 0]
 
 

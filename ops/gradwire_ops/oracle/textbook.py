@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
+from gradwire_ops.catalog.numerics.gamma import lgamma
 from gradwire_ops.catalog.numerics.means import plain_mean
-from gradwire_ops.catalog.ops.exponentials import erf, exp, log, sigmoid
+from gradwire_ops.catalog.ops.exponentials import erf, exp, log, sigmoid, tanh
+from gradwire_ops.catalog.ops.indexing import pick
 from gradwire_ops.catalog.ops.powers import power, rsqrt
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
@@ -120,6 +122,7 @@ LANES: Formulas = {
     "std": lambda node, _, x: sqrt(_var(node, x)),
     "standardised": _standardised,
     "logsumexp": _logsumexp,
+    "cross_entropy": lambda node, x, hits: _logsumexp(node, x) - pick(x, hits, node.attrs.axes),
     "log_softmax": lambda node, x: x - _logsumexp(node, x),
     "softmax": lambda node, x: _weights(node) / sum_over(_weights(node), node.attrs.axes),
 }
@@ -133,6 +136,11 @@ FUNCTIONS: Formulas = {
     "erfc": lambda node, x: 1 - erf(x),
     "softplus": lambda node, x: _softplus(x),
     "logaddexp": lambda node, x, y: where(x > y, x + _softplus(y - x), y + _softplus(x - y)),
+    "ndtr": lambda node, x: 0.5 * (1 + erf(x * math.sqrt(0.5))),
+    "betaln": lambda node, x, y: lgamma(x) + lgamma(y) - lgamma(x + y),
+    "tanh_gelu": lambda node, x: (
+        0.5 * x * (1 + tanh((x + 0.044715 * power(x, 3)) * math.sqrt(2 / math.pi)))
+    ),
     "silu": lambda node, x: x * sigmoid(x),
     "gelu": lambda node, x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
 }

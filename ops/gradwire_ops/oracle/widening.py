@@ -36,7 +36,12 @@ class Widener:
     def _record(self, proposed: Node) -> Node:
         op = proposed.op
         # Such an op, softmax for one, hides sums whose rounding has to be counted.
-        if isinstance(op, General) and op.expand is not None and proposed.size:
+        if (
+            isinstance(op, General)
+            and op.expand is not None
+            and op.rounding is None
+            and proposed.size
+        ):
             return op.expand(proposed)
         node = self._graph.keep(proposed)
         self.precisions[node] = coarser(self.precisions.get(node, DOUBLE), self._precision)

@@ -206,14 +206,13 @@ class KernelBuilder:
         sizes = zip(pad.attrs.before, pad.inputs[0].shape, pad.shape, strict=True)
         for at, (before, extent, padded) in zip(index_map, sizes, strict=True):
             if extent != padded:
-                slot = self._position(at._replace(offset=at.offset - before), limit=extent)
+                slot = self._position(at.moved(-before), limit=extent)
                 inside = self._code.both(inside, self._code.emit("inside", BOOL, subject=slot))
         assert inside is not None
         return inside
 
     def _position(self, at: Coordinate, limit: int = 0) -> int:
-        strides = tuple(at.step if axis == at.axis else 0 for axis in range(len(self._shape)))
-        return self._slot(INT64, Access(None, at.offset, strides, limit))
+        return self._slot(INT64, Access(None, at.offset, at.strides(len(self._shape)), limit))
 
     def _slots(self, view: View, row_stride: int = 0) -> list[int]:
         parts = 2 if view.buffer.dtype in COMPLEXES else 1

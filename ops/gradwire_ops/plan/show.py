@@ -63,7 +63,7 @@ def show(
             lines = _lines(node.origin for node in nested([loop]) if node.inputs)
             ops = [op for op in dict.fromkeys(one.op for one in kernel.code) if op not in _PLUMBING]
             shown_as = ShownStep("loop kernel", ops, (kernel.rows,), reads, writes, lines)
-            return replace(shown_as, limit=loop.attrs.limit)
+            return replace(shown_as, limit=getattr(loop.attrs, "limit", 1))
         if isinstance(step, LibraryCall):
             node, lines = step.node, _lines([step.node.origin])
             return ShownStep("library", [node.op.name], (), reads, writes, lines, node in in_python)

@@ -26,6 +26,7 @@ from gradwire_ops.primitives.indexing import SCATTER_SUM
 from gradwire_ops.primitives.leaves import INPUT, PARAMETER, QUANTITY, refilled
 from gradwire_ops.primitives.tables import READ, WRITE
 from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE, TRANSPOSE
+from gradwire_ops.primitives.windows import WINDOWS
 from gradwire_ops.tensor.dense import row_major
 from gradwire_ops.tensor.dtypes import COMPLEXES
 
@@ -241,6 +242,8 @@ def _most_under(view: Node) -> int:
         is_shared = source.size >= _LARGE and source.shape[0] < view.shape[0]
         saved = _LOAD_COST + WORTH_STORING * source.size // max(view.size, 1)
         return min(saved, _MOST_UNDER_BROADCAST) if is_shared else _MOST_UNDER_BROADCAST
+    if view.op is WINDOWS and view.size > source.size:
+        return _LOAD_COST
     share = source.size / view.size if view.op is PAD else 1
     return max(_MOST_UNDER_BROADCAST, int(_MOST_UNDER_VIEW * share**2))
 

@@ -5,20 +5,30 @@ from typing import NamedTuple, TypeAlias
 
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE, TRANSPOSE
+from gradwire_ops.primitives.windows import WINDOWS
 from gradwire_ops.tensor.dense import Shape, row_major
 
 
 class Coordinate(NamedTuple):
-    """`offset + step * index[axis]`. A step of 0 makes it constant."""
+    """`offset`, plus `step * index[axis]` for each (axis, step) of its `terms`."""
 
-    axis: int
     offset: int
-    step: int
+    terms: tuple[tuple[int, int], ...] = ()
+
+    def moved(self, offset: int, times: int = 1) -> "Coordinate":
+        terms = tuple((axis, step * times) for axis, step in self.terms)
+        return Coordinate(offset + times * self.offset, terms)
+
+    def plus(self, other: "Coordinate") -> "Coordinate":
+        return Coordinate(self.offset + other.offset, self.terms + other.terms)
+
+    def strides(self, rank: int) -> tuple[int, ...]:
+        return tuple(sum(step for own, step in self.terms if own == axis) for axis in range(rank))
 
 
 IndexMap: TypeAlias = tuple[Coordinate, ...]
 
-ZERO = Coordinate(0, 0, 0)
+ZERO = Coordinate(0)
 
 
 class View(NamedTuple):
@@ -41,9 +51,9 @@ class View(NamedTuple):
     def through(self, index_map: IndexMap, shape: Shape) -> "View":
         """The view that a loop over `shape` sees."""
         offset, strides = self.offset, [0] * len(shape)
-        for (axis, start, step), stride in zip(index_map, self.strides, strict=True):
+        for (start, terms), stride in zip(index_map, self.strides, strict=True):
             offset += start * stride
-            if step:
+            for axis, step in terms:
                 strides[axis] += step * stride
         return View(self.buffer, shape, offset, tuple(strides))
 
@@ -53,7 +63,7 @@ def whole(node: Node) -> View:
 
 
 def identity_map(shape: Shape) -> IndexMap:
-    return tuple(ZERO if n == 1 else Coordinate(axis, 0, 1) for axis, n in enumerate(shape))
+    return tuple(ZERO if n == 1 else Coordinate(0, ((axis, 1),)) for axis, n in enumerate(shape))
 
 
 def is_regrouping(node: Node) -> bool:
@@ -73,13 +83,18 @@ def source_map(node: Node, index_map: IndexMap) -> IndexMap:
         return tuple(ZERO if extent == 1 else next(long) for extent in source)
     if node.op is SLICE:
         return tuple(
-            Coordinate(at.axis, span.start + span.step * at.offset, span.step * at.step)
+            at.moved(span.start, span.step)
             for at, span in zip(index_map, node.attrs.ranges, strict=True)
         )
+    if node.op is WINDOWS:
+        count = len(node.attrs.slides)
+        slid = zip(node.attrs.slides, index_map[-2 * count :], index_map[-count:], strict=False)
+        within = (tap.moved(0, s.dilation).plus(place.moved(0, s.stride)) for s, tap, place in slid)
+        return (*index_map[: -2 * count], *within)
     assert node.op in (BROADCAST, PAD)
     shifts = node.attrs.before if node.op is PAD else (0,) * node.ndim
     return tuple(
-        ZERO if extent == 1 else at._replace(offset=at.offset - shift)
+        ZERO if extent == 1 else at.moved(-shift)
         for at, shift, extent in zip(index_map, shifts, source, strict=True)
     )
 

@@ -49,15 +49,18 @@ def expand_runs(offsets: Node, length: int) -> Node:
     return EXPAND_RUNS(offsets, dtype=dtype, length=length)
 
 
-def checked_indices(indices: Node, extent: int, axis: int, is_slice: bool = False) -> Node:
+def checked_indices(
+    indices: Node, extent: int, axis: int, is_slice: bool = False, from_end: bool = True
+) -> Node:
     """A user's indices, counted from the start. Running it refuses one that is out of range.
 
     The start of a slice may not count from the end.
     """
     if indices.size and not extent:
         raise ShapeMismatchError(f"every index is out of range: axis {axis} has extent 0", _INDICES)
+    lowest = -extent if from_end and not is_slice else 0
     return CHECK_INDICES(
-        indices, dtype=INT64, extent=extent, axis=axis, lowest=0 if is_slice else -extent
+        indices, dtype=INT64, extent=extent, axis=axis, lowest=lowest, is_slice=is_slice
     )
 
 
@@ -67,14 +70,14 @@ def out_of_range(check: Node, indices: Any) -> ShapeMismatchError:
     wrong, axis = highest if highest >= extent else int(indices.min()), check.attrs.axis
     problem = (
         f"index {wrong} is out of range for axis {axis} of extent {extent}"
-        if check.attrs.lowest
+        if not check.attrs.is_slice
         else f"a slice that moves must lie within axis {axis}, but this one begins at {wrong}"
     )
     limits = f"it must be from {check.attrs.lowest} to {extent - 1}"
     return ShapeMismatchError(f"{problem}: {limits}", _INDICES)
 
 
-def _in_one_table(ids: Node, rows: int) -> Node:
+def in_one_table(ids: Node, rows: int) -> Node:
     """A batch of ids, for tables of `rows` rows that stand one below another."""
     wide = cast(ids, INT64)
     shifted = wide + positions(ids.graph, ids.shape, 0) * quantity(wide, rows)
@@ -95,7 +98,7 @@ def _batch_gather(node: Node, table: Node, ids: Node) -> Node:
     if not many_ids:
         return _batch_within_rows(node, table, ids)
     if many_tables:
-        rows = gather(_stacked(table), _in_one_table(ids, table.shape[1]))
+        rows = gather(_stacked(table), in_one_table(ids, table.shape[1]))
     else:
         rows = gather(table, _stacked(ids))
     return reshape(rows, (ids.shape[0], *node.shape))
@@ -105,7 +108,7 @@ def _batch_scatter(node: Node, values: Node, ids: Node) -> Node:
     if ids.ndim == 1:
         return _batch_within_rows(node, values, ids)
     (values, ids), count, rows = all_batched(node, (values, ids)), ids.shape[0], node.attrs.rows
-    tables = scatter_sum(_stacked(values), _in_one_table(ids, rows), count * rows)
+    tables = scatter_sum(_stacked(values), in_one_table(ids, rows), count * rows)
     return reshape(tables, (count, *node.shape))
 
 
@@ -217,7 +220,7 @@ EXPAND_RUNS = Primitive(
 CHECK_INDICES = Primitive(
     "check_indices",
     ELEMENTWISE,
-    attributes=("extent", "axis", "lowest"),
+    attributes=("extent", "axis", "lowest", "is_slice"),
     evaluate=_evaluate_check,
     scratch=lambda node: 17 * node.size,
 )

@@ -4,8 +4,9 @@ How many entries a derived pattern has is known only when it runs. Its nodes are
 most there can be, and ids past the real count are -1, which gathers and sums pass over.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -15,9 +16,10 @@ from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form, Primitive
 from gradwire_ops.graph.shaping import Shaping
 from gradwire_ops.primitives.indexing import expand_runs
-from gradwire_ops.tensor import structure
+from gradwire_ops.tensor import regrouping, structure
 from gradwire_ops.tensor.dense import Array, Shape
-from gradwire_ops.tensor.dtypes import INT64, DType
+from gradwire_ops.tensor.dtypes import INT32, INT64, OPAQUE, DType
+from gradwire_ops.tensor.regrouping import Keep
 from gradwire_ops.tensor.sparse import CooPattern, CsrPattern, Pattern
 from gradwire_ops.tensor.structure import Axes, Mark
 from gradwire_ops.tensor.values import TensorSpec
@@ -28,7 +30,10 @@ _WORKING_COLUMNS = 6
 
 @dataclass(frozen=True)
 class PatternNode:
-    """A pattern in a graph. `exact` says that it has all `capacity` entries."""
+    """A pattern in a graph. `exact` says that it has all `capacity` entries.
+
+    It `is_distinct` if it is known that no place comes twice, and `is_sorted` if they also rise.
+    """
 
     node: Node
     layout: str
@@ -37,6 +42,8 @@ class PatternNode:
     index_dtype: DType
     capacity: int
     exact: bool = True
+    is_distinct: bool = False
+    is_sorted: bool = False
 
     def spec(self, dtype: DType) -> TensorSpec:
         return TensorSpec(
@@ -73,6 +80,8 @@ class PatternNode:
             sparse_dim=self.sparse_dim if keepdims else len(kept),
             capacity=min(self.capacity, self.extent(kept)),
             exact=False,
+            is_distinct=True,
+            is_sorted=True,
         )
         return self._derive(_SUMMED, (kept, by_table), result)
 
@@ -82,10 +91,38 @@ class PatternNode:
 
     def transposed(self, order: Axes) -> "PatternNode":
         """For a pattern with no dense axes. The entries keep their order, so it is COO."""
-        result = replace(self, layout="coo", shape=tuple(self.shape[axis] for axis in order))
+        shape, is_sorted = tuple(self.shape[axis] for axis in order), list(order) == sorted(order)
+        result = replace(self, layout="coo", shape=shape, is_sorted=self.is_sorted and is_sorted)
         if max(self.shape) > 2**31:
             result = replace(result, index_dtype=INT64)
         return self._derive(_PERMUTED, order, result)
+
+    def reshaped(self, shape: Shape, sparse_dim: int) -> "PatternNode":
+        """The entries keep their order, so it is COO."""
+        dtype = INT64 if max(shape) > 2**31 else self.index_dtype
+        result = replace(self, layout="coo", shape=shape, sparse_dim=sparse_dim, index_dtype=dtype)
+        return self._derive(_RESHAPED, None, result)
+
+    def regrouped(
+        self, others: Sequence["PatternNode"], keep: Keep, layout: str
+    ) -> tuple["PatternNode", Sequence[Node]]:
+        """What `regrouping.regrouped` gives for this pattern and others of its shape."""
+        operands = self, *others
+        lengths = tuple(one.capacity for one in operands)
+        capacity = min(
+            (min if keep == "all" else sum)(lengths), prod(self.shape[: self.sparse_dim])
+        )
+        is_narrow = capacity < 2**31 and all(one.index_dtype == INT32 for one in operands)
+        how = keep, layout, INT32 if is_narrow else INT64
+        rows = prod(self.shape[:-1]) if "csr" in (layout, self.layout) else 0
+        scratch = 8 * (sum(lengths) * (_WORKING_COLUMNS + 3 * self.sparse_dim) + 3 * rows)
+        nodes = (one.node for one in operands)
+        node, *ids = _REGROUPED(*nodes, scratch=scratch, how=how, lengths=lengths).results
+        is_sorted = keep != "first"
+        result = PatternNode(
+            node, layout, self.shape, self.sparse_dim, how[2], capacity, False, True, is_sorted
+        )
+        return result, ids
 
     def match(self, source: "PatternNode") -> tuple[Node, Node]:
         """The keys of `structure.match`: this pattern's, then those of `source`."""
@@ -141,6 +178,17 @@ def _evaluate_match(xp: Any, node: Node, ours: Pattern, theirs: Pattern) -> tupl
     return tuple(map(_padded, structure.match(ours, theirs), node.results))
 
 
+def _evaluate_regrouped(xp: Any, node: Node, *patterns: Pattern) -> tuple[Any, ...]:
+    pattern, ids = regrouping.regrouped(patterns, *node.attrs.how)
+    return pattern, *map(_padded, ids, node.parts[1:])
+
+
+def _reshaped(pattern: Pattern, how: None, spec: TensorSpec) -> Pattern:
+    assert spec.index_dtype is not None
+    compute = partial(regrouping.reshaped, pattern, spec.shape, spec.sparse_dim, spec.index_dtype)
+    return pattern.analysis(("reshaped", spec.shape, spec.sparse_dim), compute)
+
+
 def _padded(ids: Array, node: Node) -> Array:
     if len(ids) == node.size:
         return ids.astype(node.dtype, copy=False)
@@ -189,6 +237,15 @@ OCCUPIED = _giving_ids("occupied_keys", structure.occupied_keys)
 _RANKS = _giving_ids("ranks", lambda pattern, axes: structure.ranked(pattern, axes)[0])
 _SUMMED = _giving_pattern("summed_pattern", _summed)
 _PERMUTED = _giving_pattern("permuted_pattern", _permuted)
+_RESHAPED = _giving_pattern("reshaped_pattern", _reshaped)
+_REGROUPED = _on_host(
+    "regrouped",
+    Shaping(),
+    "how",
+    "lengths",
+    results=lambda node: [(OPAQUE, ()), *((INT64, (length,)) for length in node.attrs.lengths)],
+    evaluate=_evaluate_regrouped,
+)
 _MATCH = _on_host(
     "match",
     Shaping(),

@@ -17,7 +17,7 @@ from gradwire_ops.tensor.dtypes import DType
 from gradwire_ops.tensor.structure import Axes, long_axes
 
 # A dense table of all keys replaces a sort while it is at most this many times the entries.
-_TABLE_ROWS_PER_ENTRY = 8
+TABLE_ROWS_PER_ENTRY = 8
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,12 @@ def at_entries(dense: Node, pattern: PatternNode) -> Node:
     return table if not axes and pattern.exact else gather(table, pattern.keys(axes))
 
 
+def rows_at_entries(dense: Node, pattern: PatternNode, axis: int) -> Node:
+    """For each entry, the row of its own matrix in `dense` that its place on `axis` names."""
+    axes = (*long_axes(dense.shape, dense.ndim - 2), axis)
+    return gather(reshape(dense, (pattern.extent(axes), dense.shape[-1])), pattern.keys(axes))
+
+
 def sparse_sum(x: SparseNode, axes: Axes, keepdims: bool) -> Node | SparseNode:
     pattern, sparse_dim = x.pattern, x.pattern.sparse_dim
     left = [axis for axis in range(x.ndim) if keepdims or axis not in axes]
@@ -90,7 +96,7 @@ def sparse_sum(x: SparseNode, axes: Axes, keepdims: bool) -> Node | SparseNode:
         return SparseNode(pattern.with_dense_shape(dense_shape), values)
 
     rows = pattern.extent(kept)
-    by_table = 0 < rows <= _TABLE_ROWS_PER_ENTRY * pattern.capacity
+    by_table = 0 < rows <= TABLE_ROWS_PER_ENTRY * pattern.capacity
     if by_table:
         occupied = pattern.occupied_keys(kept)  # First, so that the result's pattern can reuse it.
         table = scatter_sum(values, pattern.keys(kept), rows)

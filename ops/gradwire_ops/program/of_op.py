@@ -6,8 +6,6 @@ from collections.abc import Collection, Hashable, Mapping
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.program.steps import Action, Definition, Program, Step
 
-_RESULTS = ("out",)
-
 
 def operand_names(op: Op, sent: Collection[str]) -> tuple[str, ...]:
     """The names that it takes, optional ones too. `sent` tells how many a variadic op has."""
@@ -29,5 +27,5 @@ def program_of(op: Op, attrs: Mapping[str, Hashable], sent: Collection[str]) -> 
     steps.append(Step(Action.APPLY, (op, attrs or op.checked_attrs({})), len(names), ""))
     steps.append(Step(Action.RETURN, None, 1, ""))
     inputs = tuple(name for name in names if name not in absent)
-    main = Definition(op.name, tuple(steps), _RESULTS)
-    return Program("", main, inputs, inputs, _RESULTS, op.index_inputs)
+    main = Definition(op.name, tuple(steps), op.results)
+    return Program("", main, inputs, inputs, op.results, op.index_inputs)

@@ -15,7 +15,8 @@ class Call:
     """The fields mean what they do in a request; `Runtime.prepare` checks all of them.
 
     Outputs named in `keep` stay on the device that computed them. Inputs named in
-    `stored` come from a store, and `auto` runs where they are.
+    `stored` come from a store, and `auto` runs where they are. The runtime fills in
+    `entry_counts`.
     """
 
     target: Op | Program
@@ -32,3 +33,4 @@ class Call:
     wrt: Sequence[str] | None = None
     layout: str | None = None
     vmap: Sequence[str] | Sequence[Sequence[str]] | None = None
+    entry_counts: tuple[int, ...] = ()

@@ -12,6 +12,7 @@ from gradwire_ops.graph.node import BYTES_PER_NODE
 from gradwire_ops.program.parse import PROGRAM_CACHE
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.checks import validate_pattern
+from gradwire_ops.run.counting import counting
 from gradwire_ops.run.devices import DeviceInfo, Devices
 from gradwire_ops.run.explanation import Explanation
 from gradwire_ops.run.job import Job, Prepared
@@ -92,13 +93,17 @@ class Runtime:
 
         Another `tracer`, which must be hashable, computes something else from the same call.
         """
-        structure = None if call.dry_run else self._structure(call)
-        return Job(call, self._plan(call, tracer, structure), self._devices.workers, structure)
+
+        def attempt(call: Call) -> Job:
+            structure = None if call.dry_run else self._structure(call)
+            return Job(call, self._plan(call, tracer, structure), self._devices.workers, structure)
+
+        return counting(attempt, call)
 
     def explain(self, call: Call) -> Explanation:
         """Only the dtypes and shapes of its inputs are looked at, and what a pattern rests on."""
-        call = replace(call, dry_run=False)
-        return Explanation.of(self._plan(call, trace, self._structure(call)))
+        real = replace(call, dry_run=False)
+        return Explanation.of(counting(lambda c: self._plan(c, trace, self._structure(c)), real))
 
     def prepare_quick(self, call: Call) -> Job | None:
         """The same job, if it is planned for the CPU and takes no time to prepare."""

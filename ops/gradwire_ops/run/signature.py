@@ -47,9 +47,10 @@ class Signature(NamedTuple):
     wrt: tuple[str, ...] | None
     layout: str | None
     vmap: tuple[tuple[str, ...], ...]
-    # These two are the runtime's: the memory for a chunk of a matrix's passes, and what a sparse
-    # one's pattern has led to.
+    # These are the runtime's: the memory for a chunk of a matrix's passes, the sizes of derived
+    # sparse patterns, and what a sparse matrix's pattern has led to.
     pass_bytes: int
+    entry_counts: tuple[int, ...] = ()
     scheme: Scheme | None = None
 
 
@@ -70,7 +71,7 @@ def signature_of(call: Call, pass_bytes: int = 2**30) -> Signature:
     outputs = None if call.outputs is None else tuple(call.outputs)
     wrt = None if call.wrt is None else tuple(call.wrt)
     asked = call.target, call.mode, inputs, attrs, outputs, call.cast, repr(attrs)
-    return Signature(*asked, wrt, call.layout, _levels(call.vmap), pass_bytes)
+    return Signature(*asked, wrt, call.layout, _levels(call.vmap), pass_bytes, call.entry_counts)
 
 
 def key_of(call: Call) -> Hashable:

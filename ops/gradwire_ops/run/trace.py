@@ -126,6 +126,7 @@ class _Tracer:
             self.variables = (*dict.fromkeys(program.results + program.inputs + program.variables),)
         self._check_names(target, program, offered, constants)
         self.signature, self.results = signature, program.results
+        graph.counts_to_come = list(signature.entry_counts)
         self.binder = Binder(graph, signature.cast)
         names = [name for name in offered if name in self.sent]
         try:
@@ -256,7 +257,8 @@ class _Tracer:
         label = self.label
         if isinstance(target, Op) and not target.differentiable:
             raise NotDifferentiableError(
-                f"{label} gives {self.values['out'].dtype}, which has no derivative: use forward"
+                f"{label} gives {self.values[self.results[0]].dtype}, which has no derivative: use "
+                "forward"
             )
         if not self.xs or not self.rs:
             raise NotDifferentiableError(

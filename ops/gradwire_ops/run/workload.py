@@ -37,7 +37,7 @@ class Workload:
     """`elements` is summed over all `nodes`; `multiply_adds` counts matrix products apart.
     Those, and the `runs` of nodes, count every step that a loop may take.
 
-    A GPU would leave `host_multiply_adds` of those to the host, and copy `copied_bytes`.
+    For a GPU, `copied_bytes` would have to be copied.
     A model is a program of more than a few ops, which is likely to be called again and again.
     """
 
@@ -48,7 +48,6 @@ class Workload:
     largest_origin: str
     elements: int
     multiply_adds: int
-    host_multiply_adds: int
     copied_bytes: int
     is_model: bool
 
@@ -73,15 +72,13 @@ class Workload:
             largest.origin,
             elements,
             sum(node.op.multiply_adds(node) for node in order),
-            sum(node.op.multiply_adds(node) for node in on_host),
             sum(node.nbytes for node in copied),
             is_call and isinstance(signature.target, Program) and computing > _FEW_NODES,
         )
 
     def repays_gpu(self, threads: int) -> bool:
         """Whether the CPU's `threads` would take longer than copying to a GPU and back."""
-        products = self.multiply_adds - self.host_multiply_adds
-        on_cpu = (self.elements / _ELEMENT_RATE + products / _MULTIPLY_ADD_RATE) / threads
+        on_cpu = (self.elements / _ELEMENT_RATE + self.multiply_adds / _MULTIPLY_ADD_RATE) / threads
         launching = _GPU_START_SECONDS + _GPU_NODE_SECONDS * self.runs
         return on_cpu > launching + self.copied_bytes / _COPY_RATE
 

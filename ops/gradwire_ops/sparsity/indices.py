@@ -17,6 +17,7 @@ from gradwire_ops.primitives.arithmetic import where
 from gradwire_ops.primitives.casts import cast
 from gradwire_ops.primitives.indexing import CHECK_INDICES
 from gradwire_ops.primitives.leaves import INPUT, PARAMETER, placeholder
+from gradwire_ops.primitives.ordering import ARGSORT
 from gradwire_ops.sparsity.meter import Meter
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import BOOL, INT64, OPAQUE
@@ -25,6 +26,8 @@ from gradwire_ops.transforms.batch import batch_where_needed
 
 # Gives a leaf's pattern, or its values after an axis of steps. It is called only if they matter.
 Source: TypeAlias = Callable[[], Array | Pattern]
+# Each gives indices below its attribute `extent`.
+_BOUNDED = CHECK_INDICES, ARGSORT
 
 
 class Known:
@@ -68,7 +71,7 @@ class Indices:
 
     def _ends(self, node: Node) -> list[Node] | None:
         """Ops find a place from checked indices by rising arithmetic, so their limits bound it."""
-        checks = (x for x in ancestors([node]) if x.op is CHECK_INDICES and not self.is_known(x))
+        checks = (x for x in ancestors([node]) if x.op in _BOUNDED and not self.is_known(x))
         body = Body(tuple(checks), (node,))
         moving = dependents(body.steps, body.parameters).difference(body.parameters)
         if any(x.op.form not in (Form.ELEMENTWISE, Form.VIEW) for x in moving):

@@ -67,8 +67,9 @@ class Pattern(ABC):
         found: T | None = self._analyses.get(key)
         if found is None:
             found = compute()
-            if isinstance(found, Pattern):
-                found._analyses = BoundedCache(0)  # They would escape this pattern's bound.
+            for part in found if isinstance(found, tuple) else [found]:
+                if isinstance(part, Pattern):
+                    part._analyses = BoundedCache(0)  # They would escape this pattern's bound.
             self._analyses.put(key, found, 1 + _bytes_in(found))
         return found
 
@@ -237,7 +238,7 @@ def csr(
 
 def _bytes_in(analysis: Any) -> int:
     nested = isinstance(analysis, tuple | list)
-    return sum(map(_bytes_in, analysis)) if nested else int(analysis.nbytes)
+    return sum(map(_bytes_in, analysis)) if nested else int(getattr(analysis, "nbytes", 0))
 
 
 def _check_batched(crow: Array, col: Array, values: Array | ShapeOnly) -> None:

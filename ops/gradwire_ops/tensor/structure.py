@@ -60,7 +60,7 @@ def ranked(pattern: Pattern, axes: Axes) -> tuple[Array, list[Array]]:
 
     def compute() -> tuple[Array, list[Array]]:
         columns, extents = _columns(pattern, axes)
-        ranks, firsts = _rank(columns, extents, pattern.nnz)
+        ranks, firsts = rank_of(columns, extents, pattern.nnz)
         narrow = pattern.index_dtype if pattern.nnz < 2**31 else INT64
         return ranks.astype(narrow), [column[firsts] for column in columns]
 
@@ -114,7 +114,7 @@ def _join(
         groups = _ravel(together, extents[:shared], coarse_nnz + fine_nnz)
         count = prod(extents[:shared])
     else:
-        groups, firsts = _rank(together, extents[:shared], coarse_nnz + fine_nnz)
+        groups, firsts = rank_of(together, extents[:shared], coarse_nnz + fine_nnz)
         count = len(firsts)
     owner = np.full(count, -1)
     owner[groups[:coarse_nnz][::-1]] = np.arange(coarse_nnz)[::-1]
@@ -136,7 +136,7 @@ def _ravel(columns: Sequence[Array], extents: Shape, count: int) -> Array:
     return keys
 
 
-def _rank(columns: Sequence[Array], extents: Shape, count: int) -> tuple[Array, Array]:
+def rank_of(columns: Sequence[Array], extents: Shape, count: int) -> tuple[Array, Array]:
     """Each coordinate's rank among the distinct ones, and one entry that has each rank."""
     if prod(extents) < 2**63:
         columns = [_ravel(columns, extents, count)]

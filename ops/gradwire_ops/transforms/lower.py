@@ -7,9 +7,9 @@ an input and an output, and every operation on nothing becomes a constant.
 from collections.abc import Sequence
 from functools import partial
 
-from gradwire_ops.graph.body import Body
+from gradwire_ops.graph.body import Body, nested
 from gradwire_ops.graph.node import MAX_NODES, Graph, Node, Rewrite
-from gradwire_ops.graph.primitive import Form, Linear
+from gradwire_ops.graph.primitive import RESULT, Form, Linear, bundle
 from gradwire_ops.primitives.casts import raw_cast
 from gradwire_ops.primitives.leaves import CONSTANT, INPUT, UNSET, full_like
 from gradwire_ops.primitives.reductions import neutral_element
@@ -20,16 +20,20 @@ MOST_LOWERED = 4 * MAX_NODES
 
 def lower(roots: Sequence[Node], rewrite: Rewrite | None = None) -> list[Node]:
     """`rewrite` is an engine's own. It sees the nodes that have inputs, once they are lowered."""
-    graph = Graph(MOST_LOWERED, partial(_simpler, rewrite))
+    graph, body = Graph(MOST_LOWERED, partial(_simpler, rewrite)), Body((), tuple(roots))
+    used = {node for node in nested(body.steps) if node.op is RESULT}
 
     def restate(node: Node, inputs: tuple[Node, ...]) -> Node:
         if node.op is INPUT:
             return raw_cast(graph.copy(node, ()), working(node.dtype))
         if node.op.form is Form.LOOP:
             return node.op.restated(node, inputs, restate)
+        is_alone = node.parts and used.isdisjoint(node.parts[1:])
+        if is_alone and (first := node.op.first_alone(node, *inputs)):
+            return bundle([first])
         return graph.copy(node, inputs, working(node.dtype))
 
-    lowered = Body((), tuple(roots)).replay(graph, (), restate)
+    lowered = body.replay(graph, (), restate)
     return [raw_cast(new, root.dtype) for new, root in zip(lowered, roots, strict=True)]
 
 

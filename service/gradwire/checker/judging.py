@@ -21,7 +21,13 @@ from gradwire_ops.oracle.check import (
     Check,
 )
 from gradwire_ops.oracle.comparison import Tolerance
-from gradwire_ops.oracle.conventions import BROADCASTING, COMPLEX, NO_GRADIENT, PROMOTION
+from gradwire_ops.oracle.conventions import (
+    BROADCASTING,
+    COMPLEX,
+    NO_GRADIENT,
+    PROMOTION,
+    is_chiefly_dense,
+)
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.sparse import Sparse
@@ -76,6 +82,8 @@ class Judge:
         answer = self.adapter.run(self.subject, case)
         if answer.unsupported is not None:
             return Outcome(case, Verdict.UNSUPPORTED, detail=answer.unsupported or None)
+        if answer.error is not None and not answer.fatal and _may_be_unknown(case):
+            return Outcome(case, Verdict.UNSUPPORTED, detail=answer.error)
         if answer.error is not None:
             return Outcome(case, Verdict.WRONG, CRASHED if answer.fatal else RAISED, answer.error)
         if missing := [name for name in case.outputs if name not in answer.outputs]:
@@ -117,6 +125,12 @@ class Judge:
         if again.verdict is outcome.verdict and again.mismatched:
             return replace(again, hint=outcome.hint)
         return outcome
+
+
+def _may_be_unknown(case: Case) -> bool:
+    """An adapter for a dense kernel need not expect a sparse tensor."""
+    is_sparse = any(isinstance(x, Sparse) for x in case.inputs.values())
+    return is_sparse and isinstance(case.target, Op) and is_chiefly_dense(case.target)
 
 
 def _is_excused(case: Case, hint: str | None, tie_rules: frozenset[str]) -> bool:

@@ -41,6 +41,8 @@ class AdapterProcess:
     def run(self, subject: str, case: Case) -> Answer:
         _, connection = self._running or self._start()
         every = case.target.checked_attrs(case.attrs) if isinstance(case.target, Op) else case.attrs
+        unasked = {x.name for x in getattr(case.target, "attrs", ()) if x.is_extra} - {*case.attrs}
+        every = {name: x for name, x in every.items() if name not in unasked}
         attrs = {name: NAMES[x] if isinstance(x, np.dtype) else x for name, x in every.items()}
         inputs = {name: to_adapter(tensor) for name, tensor in case.inputs.items()}
         try:

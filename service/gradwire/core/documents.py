@@ -80,6 +80,7 @@ class OpEntry(TypedDict):
     dtypes: list[_DType]
     layouts: list[str]
     modes: list[_Mode]
+    results: list[str]
 
 
 class ProgramEntry(TypedDict):

@@ -29,6 +29,7 @@ def describe_op(op: Op) -> OpEntry:
         "dtypes": [NAMES[dtype] for dtype in op.dtypes],
         "layouts": list(op.layouts),
         "modes": list(op.modes),
+        "results": list(op.results),
     }
 
 

@@ -54,6 +54,8 @@ def find_model(programs: Mapping[str, Program], name: str, version: str = MODEL_
 def offered_model(programs: Mapping[str, Program], **named: str) -> Model:
     model = find_model(programs, **named)
     if (op := model.target.op) is not None and model.mode not in _modes_of(op):
+        if op.needs_sparse:
+            raise UnknownOpError(f"{op.name} takes sparse tensors, which only /v1 can carry")
         raise UnknownModeError(f"{op.name} has no derivative; use the model {op.name}.forward")
     return model
 
@@ -99,6 +101,9 @@ def describe_model(model: Model, runtime: Runtime) -> ModelMetadata:
 
 
 def _modes_of(op: Op) -> tuple[str, ...]:
+    """The protocol has no sparse tensors."""
+    if op.needs_sparse:
+        return ()
     return ALL_MODES if op.differentiable else op.modes
 
 

@@ -3,13 +3,14 @@
 import ctypes
 import threading
 from collections import deque
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
 
 from gradwire_ops.backends.cuda.device.driver import FatalGpuError
 from tests.cuda.emulator import compiler
+from tests.cuda.emulator.solvers import EmulatedSolvers
 
 _GUARD = 256
 # As floats these bytes are huge, and as indices far out of range.
@@ -20,6 +21,8 @@ class EmulatedGpu:
     """`uploads` lists the size of each copy from the host. Setting `fault` breaks it."""
 
     xp = np
+    solvers = EmulatedSolvers()
+    libraries = staticmethod(nullcontext)
     description = "emulated"
 
     def __init__(self, memory=2**30):

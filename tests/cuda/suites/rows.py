@@ -7,7 +7,6 @@ from tests.cuda.calls import assert_agrees_with_cpu, call_of, forward
 from tests.cuda.suites.kernels import whole_numbers
 from tests.ops.running import assert_equal
 
-CROSS_ENTROPY = "-take_along_axis(log_softmax(x), i[:, None])"
 # It has a total of each kind: of a row, of a column, of all, and of a value for each row.
 TOTALS = """
 gaps = x * w - max(x, axis=-1, keepdims=True)
@@ -39,11 +38,11 @@ class Rows:
             ("layer_norm(x, w, b)", "forward", 1),
             ("layer_norm(x)", "grad", 1),
             ("layer_norm(x, w, b)", "grad", 2),
-            (CROSS_ENTROPY, "grad", 1),
+            ("cross_entropy(x, i)", "grad", 1),
         ],
     )
     def test_a_chain_along_rows_is_one_kernel(self, runtime, program, mode, kernels):
-        inputs = inputs_of(program.replace("i[", "i,"), (9, 520))
+        inputs = inputs_of(program, (9, 520))
         seed = forward(runtime, program, inputs)
         call = call_of(program, mode, inputs | ({"grad_out": seed} if mode == "grad" else {}))
         assert kinds(runtime, call).count("kernel") == kernels

@@ -9,6 +9,7 @@ from typing import Any
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.jit import CpuTarget
 from gradwire_ops.backends.cpu.routines import (
+    argmax,
     blas,
     concat,
     cumsum,
@@ -29,6 +30,7 @@ from gradwire_ops.backends.cpu.runtime.loops import Repeat
 from gradwire_ops.backends.cpu.runtime.ready import HostCall, Native, Ready
 from gradwire_ops.backends.cpu.runtime.rows import rows_calls
 from gradwire_ops.backends.cpu.runtime.workers import Workers
+from gradwire_ops.backends.factorising import ROUTINES, Factoriser
 from gradwire_ops.backends.reference import host_function, host_scratch
 from gradwire_ops.control.serial import one_at_a_time
 from gradwire_ops.graph.node import Node
@@ -49,6 +51,7 @@ from gradwire_ops.primitives.indexing import (
 )
 from gradwire_ops.primitives.joining import CONCAT
 from gradwire_ops.primitives.matmul import MATMUL
+from gradwire_ops.primitives.ordering import SCATTER_ARGMAX
 from gradwire_ops.primitives.patterns import OCCUPIED, occupied_with
 from gradwire_ops.primitives.reductions import CUMSUM
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT64
@@ -61,10 +64,11 @@ _ROUTINES: dict[Primitive, Callable[[LibraryCall, Workers], list[NativeCall] | N
     CONCAT: concat.concatenate,
     CUMSUM: cumsum.running_sums,
     EXPAND_RUNS: segments.over_runs,
+    SCATTER_ARGMAX: argmax.largest_in_groups,
     SEGMENT_SUM: segments.over_runs,
     LOOP_KERNEL: loop_kernel.run_loop_kernel,
     MATMUL: blas.multiply,
-    **dict.fromkeys([lapack.GETRF, lapack.GETRS, lapack.POTRF, lapack.TRTRS], lapack.call_lapack),
+    **dict.fromkeys(ROUTINES, lapack.call_lapack),
 }
 # Nearly every model needs these.
 _COMMON: list[Source] = [
@@ -91,7 +95,7 @@ class CpuEngine:
         self.compiler.compiled(_COMMON)
 
     def load(self, roots: Sequence[Node]) -> CpuExecutable:
-        plan = fuse(lower(roots, partial(_rewrite, lapack.Factoriser())), _ABILITIES)
+        plan = fuse(lower(roots, partial(_rewrite, Factoriser())), _ABILITIES)
         plan = replace(plan, steps=tuple(in_rows(plan.steps)))
         callbacks: list[HostCall] = []
         ready = self._all_ready(plan.steps, [view.buffer for view in plan.outputs], callbacks)
@@ -126,7 +130,7 @@ class CpuEngine:
         return host_function(node)
 
 
-def _rewrite(factoriser: lapack.Factoriser, node: Node) -> Node | None:
+def _rewrite(factoriser: Factoriser, node: Node) -> Node | None:
     """The routines for runs and for `cumsum` take plain floats."""
     if node.op is SEGMENT_SUM and (
         prod(node.shape[1:]) > 1 or node.dtype not in (FLOAT32, FLOAT64)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradwire_ops.backends.cuda.codegen import single
 from gradwire_ops.backends.cuda.row_kernels import with_row_kernels
+from gradwire_ops.backends.factorising import Factoriser
 from gradwire_ops.control.serial import one_at_a_time
 from gradwire_ops.graph.node import Node, ancestors
 from gradwire_ops.graph.primitive import RESULT, Form
@@ -19,25 +20,44 @@ from gradwire_ops.plan.kernel import LibraryCall, Plan, Step
 from gradwire_ops.plan.scalars import is_left_to_numpy
 from gradwire_ops.plan.storage import Abilities
 from gradwire_ops.plan.strided import View, identity_map, is_regrouping, source_map, whole
-from gradwire_ops.primitives.arithmetic import DIVIDE, MULTIPLY, WHERE
+from gradwire_ops.primitives.arithmetic import ADD, DIVIDE, MULTIPLY, WHERE
 from gradwire_ops.primitives.casts import BITCAST, CAST, COMPLEX, IMAG, REAL, raw_cast
-from gradwire_ops.primitives.leaves import CONSTANT, INPUT, QUANTITY, constant_value, refilled
+from gradwire_ops.primitives.leaves import (
+    CONSTANT,
+    INPUT,
+    QUANTITY,
+    constant_value,
+    is_constant,
+    refilled,
+)
 from gradwire_ops.primitives.matmul import MATMUL
+from gradwire_ops.primitives.ordering import ARGSORT, SCATTER_ARGMAX
 from gradwire_ops.primitives.tables import READ
 from gradwire_ops.primitives.views import PAD
 from gradwire_ops.tensor.dense import Array
-from gradwire_ops.tensor.dtypes import COMPLEX64, COMPLEXES, FLOAT32, INEXACT, INTEGERS, widest
+from gradwire_ops.tensor.dtypes import (
+    COMPLEX64,
+    COMPLEXES,
+    FLOAT32,
+    FLOAT64,
+    INEXACT,
+    INTEGERS,
+    widest,
+)
 from gradwire_ops.transforms.lower import lower
 
 # These only move bits, or are ours in either engine.
 _EXACT = (CAST, BITCAST, WHERE, REAL, IMAG, COMPLEX)
+_COMPARING = ARGSORT, SCATTER_ARGMAX
 
 
 def fused_plan(roots: Sequence[Node], fuses: bool = True) -> Plan:
+    factoriser = Factoriser()
+
     def rewrite(node: Node) -> Node | None:
-        if is_left_to_numpy(node) and node.dtype == COMPLEX64:
+        if (is_left_to_numpy(node) and node.dtype == COMPLEX64) or node.op in _COMPARING:
             return _widened(node)
-        return one_at_a_time(node) or node.op.in_kernels(node)
+        return factoriser(node) or one_at_a_time(node) or node.op.in_kernels(node)
 
     plan = fuse(lower(roots, rewrite), Abilities(fuses=fuses))
     kept = (view.buffer for view in plan.outputs)
@@ -46,10 +66,11 @@ def fused_plan(roots: Sequence[Node], fuses: bool = True) -> Plan:
 
 def reference_plan(roots: Sequence[Node]) -> Plan:
     """One step for each op that is not a view. With loops or writes, those are our own kernels."""
-    if any(node.op is READ or node.op.overwrites(node) for node in ancestors(roots)):
-        return fused_plan(roots, fuses=False)
-    outputs = lower(roots, _widened)
+    factoriser = Factoriser()
+    outputs = lower(roots, lambda node: factoriser(node) or _widened(node))
     order = ancestors(outputs)
+    if any(node.op is READ or node.op.overwrites(node) for node in order):
+        return fused_plan(roots, fuses=False)
     views: dict[Node, View] = {}
     constants: dict[Node, Array] = {}
     steps: list[Step] = []
@@ -82,6 +103,11 @@ def reference_plan(roots: Sequence[Node]) -> Plan:
 
 
 def _widened(node: Node) -> Node | None:
+    if node.op in _COMPARING and node.inputs[0].dtype in (FLOAT32, FLOAT64):
+        # Adding 0 also leaves one zero, where a radix sort would tell two apart.
+        keys, *others = node.inputs
+        is_ready = keys.dtype == FLOAT64 and keys.op is ADD and is_constant(keys.inputs[1], 0)
+        return None if is_ready else node.remade([raw_cast(keys, FLOAT64) + 0, *others])
     computes = node.op.form in (Form.ELEMENTWISE, Form.REDUCTION) and node.op not in _EXACT
     if not computes or node.inputs[0].dtype not in (FLOAT32, COMPLEX64):
         return None

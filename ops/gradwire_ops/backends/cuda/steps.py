@@ -121,7 +121,9 @@ class _Call(Ready):
             result = evaluate(np, call.node, *map(buffers.host, call.operands))
             buffers.on_host.update(by_result(call.node, result))
         else:
-            buffers.on_device[call.node] = call_on_device(call, buffers)
+            buffers.on_device.update(
+                zip(call.node.results, call_on_device(call, buffers), strict=True)
+            )
 
 
 class _LoopKernel(Ready):

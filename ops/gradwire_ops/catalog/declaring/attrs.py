@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import MAX_RANK
 
-_INTEGER = {"type": "integer"}
+_INTEGER: dict[str, Any] = {"type": "integer"}
 _INTEGERS = {"type": "array", "items": _INTEGER}
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 
@@ -36,12 +37,16 @@ REQUIRED: Any = _Required()
 
 @dataclass(frozen=True, eq=False)
 class Attr:
-    """A default of `None` also makes null an accepted value."""
+    """A default of `None` also makes null an accepted value.
+
+    One that `is_extra` came after its op. Kernels under test hear of it only if it is asked for.
+    """
 
     name: str
     type: AttrType
     summary: str
     default: Any = REQUIRED
+    is_extra: bool = False
 
     @property
     def required(self) -> bool:
@@ -107,6 +112,29 @@ def _pairs(value: object) -> tuple[tuple[int, ...], ...]:
     return tuple((row[0], row[-1]) for row in rows)
 
 
+def _at_least(least: int, value: object) -> tuple[int, ...]:
+    numbers = _integers(value)
+    if not numbers or min(numbers) < least or max(numbers) >= 2**31:
+        raise ValueError
+    return numbers
+
+
+def _padding(value: object) -> Hashable:
+    if value in ("same", "valid"):
+        return _text(value)
+    sides = value if isinstance(value, list | tuple) else [value]
+    return _pairs([_at_least(0, side) for side in sides[:MAX_RANK]] or None)
+
+
+def _contracted(value: object) -> Hashable:
+    if not isinstance(value, list | tuple):
+        return _at_least(0, value)[0]
+    of_x, of_y = map(_integers, value)
+    if len(of_x) != len(of_y):
+        raise ValueError
+    return of_x, of_y
+
+
 def _flag(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError
@@ -135,6 +163,18 @@ def _text(value: object) -> str:
     return value
 
 
+def whole(least: int, most: int | None = None) -> AttrType:
+    def convert(value: object) -> int:
+        number = _integer(value)
+        if number < least or (most is not None and number > most):
+            raise ValueError
+        return number
+
+    limits = {"minimum": least} | ({} if most is None else {"maximum": most})
+    expected = f"an integer from {least} {'up' if most is None else f'to {most}'}"
+    return AttrType("integer", expected, _INTEGER | limits, convert)
+
+
 def choice(*options: str) -> AttrType:
     def convert(value: object) -> str:
         return options[options.index(_text(value))]
@@ -154,6 +194,25 @@ PAIRS = AttrType(
     "a count, a [before, after] pair, or one such pair for each axis, none negative",
     {"anyOf": [_INTEGER, _INTEGERS, {"type": "array", "items": _INTEGERS}]},
     _pairs,
+)
+COUNTS, MARGINS = (
+    AttrType(
+        "integers",
+        f"an integer from {n} up, or one for each axis",
+        INTEGERS.schema,
+        partial(_at_least, n),
+    )
+    for n in (1, 0)
+)
+_LISTS = {"type": "array", "items": INTEGERS.schema}
+PADDING = AttrType(
+    "padding",
+    "'same', 'valid', a count, or for each axis a count or a [before, after] pair, none negative",
+    {"anyOf": [{"enum": ["same", "valid"]}, _INTEGER, _LISTS]},
+    _padding,
+)
+CONTRACTED = AttrType(
+    "axes", "a count, or two lists of as many axes", {"anyOf": [_INTEGER, _LISTS]}, _contracted
 )
 FLAG = AttrType("boolean", "true or false", {"type": "boolean"}, _flag)
 NUMBER = AttrType("number", "a number", _NUMBER, _number)

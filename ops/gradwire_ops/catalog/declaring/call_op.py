@@ -1,6 +1,7 @@
 """Applies an op to values, with the checks that all ops share."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from gradwire_ops.catalog.declaring.declaration import Op, Operand
 from gradwire_ops.catalog.declaring.operands import Value, Weak, carrier_of
@@ -12,12 +13,17 @@ from gradwire_ops.tensor.dense import MAX_RANK
 from gradwire_ops.tensor.dtypes import BOOL, COMPLEX128, FLOAT64, INT64
 
 
-def call_op(op: Op, values: Sequence[Value | None], attrs: Mapping[str, Hashable]) -> Value:
-    """`values` follow `op.inputs`, with `None` for an absent one; `attrs` are already checked."""
+def call_op(op: Op, values: Sequence[Value | None], attrs: Mapping[str, Hashable]) -> Any:
+    """`values` follow `op.inputs`, with `None` for an absent one; `attrs` are already checked.
+
+    It gives a value, or a tuple of them.
+    """
     for position, value in enumerate(values):
         if value is not None:
             _check_operand(op, operand_at(op, position), input_name(op, position), value)
-    result: Value = op.build(*values, **attrs)
+    result = op.build(*values, **attrs)
+    if len(op.results) > 1:
+        return result
     if len(result.shape) > MAX_RANK:
         raise ShapeMismatchError(
             f"the result of {op.name} would have rank {len(result.shape)}; the limit is {MAX_RANK}"
@@ -42,7 +48,12 @@ def input_name(op: Op, position: int) -> str:
 
 def _check_operand(op: Op, operand: Operand, name: str, value: Value) -> None:
     problem = None
-    if isinstance(value, SparseNode) and value.pattern.layout not in op.layouts:
+    is_sparse = isinstance(value, SparseNode)
+    if operand.role == "sparse" and not is_sparse:
+        problem = f"{op.name} needs {name} to be a sparse tensor"
+    elif is_sparse and operand.role != "sparse" and op.needs_sparse:
+        problem = f"{op.name} needs {name} to be dense: use to_dense first"
+    elif is_sparse and op.layouts == ("dense",):
         problem = f"{op.name} takes dense tensors, but {name} is sparse: use to_dense first"
     elif operand.role == "condition" and value.dtype != BOOL:
         problem = f"{op.name} needs {name} to be bool, not {value.dtype}: compare it with 0 first"

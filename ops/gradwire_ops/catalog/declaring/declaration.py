@@ -17,7 +17,7 @@ MODES = ("forward", "grad", "double-grad", "jvp")
 class Operand:
     """One of an op's inputs.
 
-    `role` is `value`, `condition` (bool) or `indices` (integers, never differentiated).
+    `role` is `value`, `condition` (bool), `indices` (integers, never differentiated) or `sparse`.
     Sample values are drawn from `domain`, within which the op is smooth except at `kinks`.
     A `variadic` operand `x` is sent as `x0`, `x1`, and so on.
     """
@@ -35,18 +35,24 @@ class Sample:
     """Shapes, by input name, and attributes with which an op can be called.
 
     Sample `indices` are drawn from 0 up to `index_bound`. The input named by `definite` must be
-    a symmetric positive-definite matrix, and is perturbed symmetrically.
+    a symmetric positive-definite matrix, and is perturbed symmetrically. That named by
+    `regular` must be a matrix of full rank, and that named by `rising` sorted along its last axis.
     """
 
     shapes: Mapping[str, Shape]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     index_bound: int = 0
     definite: str | None = None
+    regular: str | None = None
+    rising: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """`build` takes the inputs by position and the attributes by keyword, and makes nodes."""
+    """`build` takes the inputs by position and the attributes by keyword, and makes nodes.
+
+    With several `results` it gives a tuple.
+    """
 
     name: str
     summary: str
@@ -62,10 +68,15 @@ class Op:
     differentiable: bool = True
     differentiates_integers: bool = False
     in_place: bool = False
+    results: tuple[str, ...] = ("out",)
 
     @property
     def modes(self) -> tuple[str, ...]:
         return MODES if self.differentiable else MODES[:1]
+
+    @property
+    def needs_sparse(self) -> bool:
+        return "dense" not in self.layouts
 
     @property
     def first_input(self) -> str:

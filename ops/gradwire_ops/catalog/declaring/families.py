@@ -6,13 +6,24 @@ from typing import Any
 from gradwire_ops.catalog.declaring import attrs
 from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Op, Operand, Sample
-from gradwire_ops.catalog.declaring.operands import Dense, as_node, at_axis, reduction_axes, unify
+from gradwire_ops.catalog.declaring.operands import (
+    Dense,
+    Value,
+    as_node,
+    at_axis,
+    reduction_axes,
+    unify,
+)
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.arithmetic import aligned
+from gradwire_ops.primitives.sparse import SparseNode
+from gradwire_ops.primitives.sparse_algebra import on_entries
 from gradwire_ops.primitives.views import reshape
 from gradwire_ops.tensor.dense import Shape
 
 X, Y = Operand("x"), Operand("y")
+INDICES = Operand("indices", role="indices")
+EVERY_LAYOUT = ("dense", "coo", "csr")
 POSITIVE = (0.2, 3.0)
 
 PADDLE_AXIS = Attr(
@@ -77,14 +88,18 @@ class Family:
         floating: bool = True,
         domain: tuple[float, float] = X.domain,
         kinks: tuple[float, ...] = (),
+        sparse: bool = False,
         **options: Any,
     ) -> Op:
-        """`floating` turns integers into float64 first."""
+        """`floating` turns integers into float64 first. It takes `sparse` tensors if it keeps 0."""
 
-        def build(x: Dense, **settings: Any) -> Node:
+        def build(x: Value, **settings: Any) -> Value:
+            if isinstance(x, SparseNode):
+                return on_entries(x, lambda values: function(as_node(values, floating), **settings))
             return function(as_node(x, floating), **settings)
 
         operand = Operand("x", domain=domain, kinks=kinks)
+        options |= {"layouts": EVERY_LAYOUT} if sparse else {}
         return self.add(name, summary, build, [operand], elementwise=True, **options)
 
     def binary(

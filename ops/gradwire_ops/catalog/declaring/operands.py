@@ -112,6 +112,11 @@ def unify(values: Sequence[Dense], floating: bool = False, rounds: bool = False)
     return [coerce(value, dtype, rounds) for value in values]
 
 
+def unify_present(values: Sequence[Dense | None], floating: bool = False) -> list[Node | None]:
+    dtype = common_dtype((value for value in values if value is not None), floating)
+    return [None if value is None else coerce(value, dtype) for value in values]
+
+
 def as_node(value: Dense, floating: bool = False) -> Node:
     """A value that meets no other."""
     return unify([value], floating)[0]

@@ -26,6 +26,10 @@ def draw_inputs(op: Op, sample: Sample, dtype: DType, rng: np.random.Generator) 
             inputs[name] = _definite(shape, dtype, rng)
         else:
             inputs[name] = draw_values(operand, shape, dtype, rng)
+        if name == sample.regular:
+            inputs[name] = _regular(shape, dtype, rng)
+        elif name == sample.rising:
+            inputs[name] = _rising(inputs[name], operand)
     return inputs
 
 
@@ -46,3 +50,19 @@ def _definite(shape: Shape, dtype: DType, rng: np.random.Generator) -> Array:
     noise = rng.uniform(0, 0.45, shape)
     matrix: Array = noise + noise.swapaxes(-1, -2) + (shape[-1] + 1) * np.eye(shape[-1])
     return (matrix >= 1 if dtype == BOOL else matrix).astype(dtype)
+
+
+def _regular(shape: Shape, dtype: DType, rng: np.random.Generator) -> Array:
+    """A dominant diagonal that rises, so that its singular values are apart too."""
+    noise = rng.uniform(-1, 1, shape) / np.sqrt(max(*shape[-2:], 1))
+    diagonal = np.eye(shape[-2], shape[-1]) * np.linspace(2, 4, shape[-1] + 1)[:-1]
+    matrix: Array = noise * 0.7 + diagonal
+    return (matrix >= 1 if dtype == BOOL else matrix).astype(dtype)
+
+
+def _rising(values: Array, operand: Operand) -> Array:
+    """Floats are kept apart, by mixing them with even steps through the domain."""
+    if values.dtype not in INEXACT:
+        return np.sort(values)
+    steps = np.linspace(*operand.domain, values.shape[-1])
+    return np.asarray((np.sort(values.astype(float)) + 3 * steps) / 4).astype(values.dtype)

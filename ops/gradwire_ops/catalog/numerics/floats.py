@@ -76,6 +76,7 @@ def _bound(node: Node) -> Node:
 
 
 FLOOR = instruction("floor", None)
+RINT = instruction("rint", None)
 _BOUNDED = Elementwise(
     "bounded", expand=_bound, rules=(lambda t, *_: t,), rounding=Rounding.UNCHANGED
 )

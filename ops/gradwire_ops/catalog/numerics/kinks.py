@@ -40,6 +40,10 @@ _MENDED = formula(
 )
 
 
+def with_derivatives_of(value: Node, other: Node) -> Node:
+    return apply(_MENDED, stop_gradient(value), other)
+
+
 def _times_zero(x: Node, zero: Node, is_zero_too: bool = False) -> Node:
     """x * zero, where `zero` is known to be 0. So is the product, even if x has overflowed."""
     return apply(_TIMES_ZERO, x, zero, is_zero_too=is_zero_too)

@@ -8,6 +8,7 @@ from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Sample
 from gradwire_ops.catalog.declaring.families import UNARY_SAMPLES, Family
 from gradwire_ops.catalog.numerics.floats import bounded, by_precision
+from gradwire_ops.catalog.numerics.tanh_gelu import TANH_GELU
 from gradwire_ops.catalog.ops.exponentials import (
     erfc,
     exp,
@@ -92,6 +93,7 @@ family.unary(
     lambda x: maximum(x, full_like(x, 0), ties="none"),
     floating=False,
     kinks=(0.0,),
+    sparse=True,
 )
 family.unary(
     "leaky_relu",
@@ -100,6 +102,7 @@ family.unary(
     kinks=(0.0,),
     attrs=(Attr("negative_slope", attrs.NUMBER, "the slope at and below 0", 0.01),),
     samples=(*UNARY_SAMPLES, Sample({"x": (5,)}, {"negative_slope": 0.25})),
+    sparse=True,
 )
 family.unary(
     "elu",
@@ -108,6 +111,24 @@ family.unary(
     kinks=(0.0,),
     attrs=(Attr("alpha", attrs.NUMBER, "how far below 0 the function levels off", 1.0),),
     samples=(*UNARY_SAMPLES, Sample({"x": (5,)}, {"alpha": 0.5})),
+    sparse=True,
 )
-family.unary("silu", "x * sigmoid(x).", partial(apply, _SILU))
-family.unary("gelu", "x times the normal distribution function, exactly.", partial(apply, _GELU))
+family.unary("silu", "x * sigmoid(x).", partial(apply, _SILU), sparse=True)
+family.unary(
+    "gelu",
+    "x times the normal distribution function.",
+    lambda x, approximate: (
+        apply(_GELU, x) if approximate == "none" else apply(TANH_GELU, x, order=0)
+    ),
+    attrs=(
+        Attr(
+            "approximate",
+            attrs.choice("none", "tanh"),
+            "exactly, or by the usual cubic in tanh",
+            "none",
+            is_extra=True,
+        ),
+    ),
+    samples=(*UNARY_SAMPLES, Sample({"x": (5,)}, {"approximate": "tanh"})),
+    sparse=True,
+)

@@ -64,6 +64,16 @@ def _share(t: Flow, total: Node, x: Node, y: Node) -> Flow:
 
 _EXP = libm("exp", lambda t, out, x: t * out)
 _EXPM1 = libm("expm1", lambda t, out, x: t * exp(x))
+_EXP2 = libm("exp2", lambda t, out, x: t * apply(_EXP2_SLOPE, x, order=1))
+# In halves, since a slope is in range a little further than the power is.
+_EXP2_SLOPE: Elementwise = Elementwise(
+    "exp2_slope",
+    attributes=("order",),
+    expand=lambda node: (
+        (half := exp2(node.inputs[0] * 0.5)) * math.log(2) ** node.attrs.order * half
+    ),
+    rules=(lambda t, out, x: t * out.remade([x], order=out.attrs.order + 1),),
+)
 _LOG = libm("log", lambda t, out, x: t / x)
 _LOG1P = libm("log1p", lambda t, out, x: t / (1 + x))
 _LOG2 = libm("log2", lambda t, out, x: t * (1 / math.log(2) / x))
@@ -107,6 +117,9 @@ _ERFC = _special("erfc", lambda t, out, x: t * (-_ERF_SLOPE_AT_0 * gaussian(x)))
 exp: partial[Node] = partial(apply, _EXP)
 expm1: partial[Node] = partial(apply, _EXPM1)
 log: partial[Node] = partial(apply, _LOG)
+exp2: partial[Node] = partial(apply, _EXP2)
+log2: partial[Node] = partial(apply, _LOG2)
+logaddexp: partial[Node] = partial(apply, _LOGADDEXP)
 log1p: partial[Node] = partial(apply, _LOG1P)
 tanh: partial[Node] = partial(apply, _TANH)
 erf: partial[Node] = partial(apply, _ERF)
@@ -116,21 +129,24 @@ sigmoid: partial[Node] = partial(apply, _SIGMOID)
 sigmoid_slope: partial[Node] = partial(apply, _SIGMOID_SLOPE)
 
 family.unary("exp", "e to the power x.", exp, dtypes=ALL)
-family.unary("expm1", "exp(x) - 1, accurate near 0.", expm1)
+family.unary("expm1", "exp(x) - 1, accurate near 0.", expm1, sparse=True)
+family.unary("exp2", "2 to the power x.", exp2)
 family.unary("log", "The natural logarithm.", log, domain=POSITIVE, dtypes=ALL)
-family.unary("log1p", "log(1 + x), accurate near 0.", log1p, domain=(-0.8, 3.0))
-family.unary("log2", "The logarithm to base 2.", partial(apply, _LOG2), domain=POSITIVE)
+family.unary("log1p", "log(1 + x), accurate near 0.", log1p, domain=(-0.8, 3.0), sparse=True)
+family.unary("log2", "The logarithm to base 2.", log2, domain=POSITIVE)
 family.unary("log10", "The logarithm to base 10.", partial(apply, _LOG10), domain=POSITIVE)
 family.binary(
     "logaddexp",
     "log(exp(x) + exp(y)), without overflow.",
-    promoting(partial(apply, _LOGADDEXP), floating=True),
+    promoting(logaddexp, floating=True),
 )
-family.unary("sinh", "The hyperbolic sine.", partial(apply, _SINH))
+family.unary("sinh", "The hyperbolic sine.", partial(apply, _SINH), sparse=True)
 family.unary("cosh", "The hyperbolic cosine.", partial(apply, _COSH))
-family.unary("tanh", "The hyperbolic tangent.", tanh, dtypes=ALL)
-family.unary("asinh", "The inverse of sinh.", partial(apply, _ASINH))
+family.unary("tanh", "The hyperbolic tangent.", tanh, dtypes=ALL, sparse=True)
+family.unary("asinh", "The inverse of sinh.", partial(apply, _ASINH), sparse=True)
 family.unary("acosh", "The inverse of cosh.", partial(apply, _ACOSH), domain=(1.2, 4.0))
-family.unary("atanh", "The inverse of tanh.", partial(apply, _ATANH), domain=(-0.8, 0.8))
-family.unary("erf", "The error function.", erf)
+family.unary(
+    "atanh", "The inverse of tanh.", partial(apply, _ATANH), domain=(-0.8, 0.8), sparse=True
+)
+family.unary("erf", "The error function.", erf, sparse=True)
 family.unary("erfc", "1 - erf(x), accurate in the tail.", erfc)

@@ -1,4 +1,4 @@
-"""Ops that read or add at positions given by an integer tensor."""
+"""Ops that read at positions given by an integer tensor."""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,18 +7,20 @@ import numpy as np
 
 from gradwire_ops.catalog.declaring import attrs
 from gradwire_ops.catalog.declaring.attrs import Attr
-from gradwire_ops.catalog.declaring.declaration import Operand, Sample
-from gradwire_ops.catalog.declaring.families import Family, X, without
-from gradwire_ops.catalog.declaring.operands import Dense, as_node, checked_axis, unify
+from gradwire_ops.catalog.declaring.declaration import Sample
+from gradwire_ops.catalog.declaring.families import INDICES, Family, X, without
+from gradwire_ops.catalog.declaring.operands import Dense, as_node, checked_axis
+from gradwire_ops.catalog.numerics.kinks import with_derivatives_of
 from gradwire_ops.errors import ShapeMismatchError
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import General
 from gradwire_ops.graph.shaping import REDUCES_LANES, Groups, IndexValues, numbered
-from gradwire_ops.primitives.arithmetic import equal, where
-from gradwire_ops.primitives.indexing import checked_indices, gather, scatter_sum
-from gradwire_ops.primitives.leaves import quantity
-from gradwire_ops.primitives.reductions import max_over
+from gradwire_ops.primitives.arithmetic import equal, isnan, where
+from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.indexing import checked_indices, gather
+from gradwire_ops.primitives.leaves import iota, quantity
+from gradwire_ops.primitives.reductions import max_over, min_over, peak_over
 from gradwire_ops.primitives.views import (
     broadcast,
     broadcast_shapes,
@@ -28,16 +30,22 @@ from gradwire_ops.primitives.views import (
     resized,
     transpose,
 )
-from gradwire_ops.tensor.dtypes import ALL, COMPLEXES, extremes
+from gradwire_ops.tensor.dtypes import ALL, COMPLEXES, INT32, extremes
 
 family = Family("Indexing")
 
 
+def flat_index(extents: Sequence[int], indices: Sequence[Node]) -> Node:
+    """The row-major position of coordinates, which broadcast."""
+    flat = indices[0]
+    for extent, index in zip(extents[1:], indices[1:], strict=True):
+        flat = flat * quantity(flat, extent) + index
+    return flat
+
+
 def take_jointly(x: Node, axes: Sequence[int], indices: Sequence[Node], at: int) -> Node:
     """`x` at checked `indices` along `axes`. Their broadcast shape stands at axis `at`."""
-    flat = indices[0]
-    for axis, index in zip(axes[1:], indices[1:], strict=True):
-        flat = flat * quantity(flat, x.shape[axis]) + index
+    flat = flat_index([x.shape[axis] for axis in axes], indices)
     others = [axis for axis in range(x.ndim) if axis not in axes]
     rest = without(x.shape, axes)
     table = reshape(transpose(x, [*axes, *others]), (prod(x.shape[axis] for axis in axes), *rest))
@@ -53,39 +61,50 @@ def _take(x: Dense, indices: Dense, axis: int | None) -> Node:
     return take_jointly(table, [axis], [_checked(indices, table, axis)], axis)
 
 
-def _take_along_axis(x: Dense, indices: Dense, axis: int) -> Node:
-    table = as_node(x)
-    if len(indices.shape) != table.ndim:
+def check_same_rank(x: Node, indices: Dense) -> None:
+    if len(indices.shape) != x.ndim:
         raise ShapeMismatchError(
             f"indices, of shape {list(indices.shape)}, must have the rank of x, {list(x.shape)}",
             "inputs.indices",
         )
+
+
+def coordinates_along(x: Node, picks: Node, axis: int) -> list[Node]:
+    """Along each axis of x, for the elements that `picks` name in its lanes."""
+    return [
+        picks if along == axis else positions(x.graph, resized((1,) * x.ndim, along, n), along)
+        for along, n in enumerate(x.shape)
+    ]
+
+
+def along_axis(x: Node, picks: Node, axis: int) -> Node:
+    """`take_along_axis`, of indices that are known to be in range."""
+    return take_jointly(x, range(x.ndim), coordinates_along(x, picks, axis), 0)
+
+
+def pick(x: Node, hits: Node, axes: tuple[int, ...]) -> Node:
+    """From each lane, the one element that is hit. It keeps the axes, as 1s."""
+    return _PICK(x, hits, axes=axes)
+
+
+def pick_first_largest(x: Node, counts: Node, axes: tuple[int, ...]) -> Node:
+    """Of the elements that count. NaN is the largest."""
+    extents = tuple(n if axis in axes else 1 for axis, n in enumerate(x.shape))
+    places = reshape(cast(iota(x.graph, prod(extents)), INT32), extents)
+    peak = peak_over(x, axes)
+    first = min_over(where((equal(x, peak) | isnan(x)) & counts, places, prod(extents)), axes)
+    return with_derivatives_of(peak, pick(x, equal(places, first), axes))
+
+
+def _take_along_axis(x: Dense, indices: Dense, axis: int) -> Node:
+    table = as_node(x)
+    check_same_rank(table, indices)
     axis = checked_axis(axis, table.ndim)
     picks = _checked(indices, table, axis)
     shape = broadcast_shapes(resized(table.shape, axis, picks.shape[axis]), picks.shape)
     if shape == resized(table.shape, axis, 1) and table.dtype not in COMPLEXES:
-        hits = equal(positions(x.graph, table.shape, axis), picks)
-        return _PICK(table, hits, axes=(axis,))
-    coordinates = [
-        picks if along == axis else positions(x.graph, resized((1,) * len(shape), along, n), along)
-        for along, n in enumerate(table.shape)
-    ]
-    return take_jointly(table, range(table.ndim), coordinates, 0)
-
-
-def _index_add(x: Dense, indices: Dense, values: Dense, axis: int) -> Node:
-    base, added = unify([x, values])
-    axis = checked_axis(axis, base.ndim)
-    ids = _checked(indices, base, axis)
-    shape = resized(base.shape, axis, *ids.shape)
-    if broadcast_shapes(shape, added.shape) != shape:
-        raise ShapeMismatchError(
-            f"values has shape {list(added.shape)}; with x {list(base.shape)} and indices "
-            f"{list(ids.shape)} on axis {axis} it must broadcast to {list(shape)}",
-            "inputs.values",
-        )
-    rows = move_axis(reshape(broadcast(added, shape), resized(base.shape, axis, ids.size)), axis, 0)
-    return base + move_axis(scatter_sum(rows, reshape(ids, (ids.size,)), base.shape[axis]), 0, axis)
+        return pick(table, equal(positions(x.graph, table.shape, axis), picks), (axis,))
+    return along_axis(table, picks, axis)
 
 
 def _checked(indices: Dense, x: Node, axis: int) -> Node:
@@ -116,13 +135,12 @@ _PICK = General(
     jvp=(_push_pick, None),
     vjp=(lambda g, out, x, hits: g.moved(lambda v: broadcast(v, x.shape)).only(hits), None),
 )
-_INDICES = Operand("indices", role="indices")
 
 family.add(
     "take",
     "The slices of x at indices along an axis. Negative indices count from the end.",
     _take,
-    (X, _INDICES),
+    (X, INDICES),
     (
         Sample({"x": (3, 2), "indices": (4,)}, {"axis": 0}, index_bound=3),
         Sample({"x": (2, 3, 2), "indices": (2, 2)}, {"axis": 1}, index_bound=3),
@@ -136,25 +154,12 @@ family.add(
     "take_along_axis",
     "For each lane of x along an axis, the elements at that lane's indices.",
     _take_along_axis,
-    (X, _INDICES),
+    (X, INDICES),
     (
         Sample({"x": (2, 3), "indices": (2, 4)}, index_bound=3),
         Sample({"x": (3, 4), "indices": (3, 1)}, index_bound=4),
         Sample({"x": (3, 2), "indices": (2, 1)}, {"axis": 0}, index_bound=3),
     ),
     attrs=(Attr("axis", attrs.INTEGER, "the axis that indices index", -1),),
-    dtypes=ALL,
-)
-family.add(
-    "index_add",
-    "x with the slices of values added at indices along an axis. Repeated indices add up.",
-    _index_add,
-    (X, _INDICES, Operand("values")),
-    (
-        Sample({"x": (3, 2), "indices": (4,), "values": (4, 2)}, index_bound=3),
-        Sample({"x": (2, 3), "indices": (2,), "values": ()}, {"axis": 1}, index_bound=3),
-        Sample({"x": (3,), "indices": (0,), "values": (0,)}, index_bound=3),
-    ),
-    attrs=(Attr("axis", attrs.INTEGER, "the axis that indices index", 0),),
     dtypes=ALL,
 )

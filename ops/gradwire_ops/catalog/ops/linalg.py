@@ -1,16 +1,14 @@
-"""Matrix products, linear systems and Cholesky factors."""
+"""The matrix product, of dense and sparse tensors."""
 
 from math import prod
 
 from gradwire_ops.catalog.declaring.declaration import Sample
-from gradwire_ops.catalog.declaring.families import Family, X, Y, without
+from gradwire_ops.catalog.declaring.families import EVERY_LAYOUT, Family, X, Y, without
 from gradwire_ops.catalog.declaring.operands import (
-    Dense,
     Value,
     as_node,
     coerce,
     common_dtype,
-    unify,
 )
 from gradwire_ops.errors import (
     ShapeMismatchError,
@@ -19,16 +17,15 @@ from gradwire_ops.errors import (
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.casts import cast
 from gradwire_ops.primitives.indexing import gather, scatter_sum
-from gradwire_ops.primitives.linalg import CHOLESKY, solve
 from gradwire_ops.primitives.matmul import matmul
 from gradwire_ops.primitives.sparse import SparseNode
 from gradwire_ops.primitives.views import (
     broadcast,
     broadcast_shapes,
+    matrix_transpose,
     move_axis,
     reshape,
 )
-from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.tensor.dtypes import ALL
 
 family = Family("Linear algebra")
@@ -42,10 +39,7 @@ def _matmul(x: Value, y: Value) -> Node:
         )
     dtype = common_dtype([x, y])
     if isinstance(y, SparseNode):
-        raise UnsupportedDtypeError(
-            "only the left operand of matmul may be sparse: write x @ y as (y.T @ x.T).T",
-            "inputs.y",
-        )
+        return _times_sparse(x, y)
     right = reshape(coerce(y, dtype), y.shape if len(y.shape) > 1 else (*y.shape, 1))
     if isinstance(x, SparseNode):
         product = _sparse_matmul(x.with_values(cast(x.values, dtype)), right)
@@ -54,6 +48,21 @@ def _matmul(x: Value, y: Value) -> Node:
         product = matmul(left, right)
     added = [product.ndim - at for at, side in [(2, x), (1, y)] if len(side.shape) == 1]
     return reshape(product, without(product.shape, added))
+
+
+def _times_sparse(x: Value, y: SparseNode) -> Node:
+    """The transpose of the product of the transposes."""
+    if isinstance(x, SparseNode) or y.pattern.sparse_dim != y.ndim:
+        raise UnsupportedDtypeError(
+            "matmul takes one sparse operand, and on the right one with no dense axes: use "
+            "to_dense first",
+            "inputs.y",
+        )
+    left = as_node(x) if len(x.shape) == 1 else matrix_transpose(as_node(x))
+    if y.ndim > 1:
+        y = SparseNode(y.pattern.transposed((*range(y.ndim - 2), y.ndim - 1, y.ndim - 2)), y.values)
+    product = _matmul(y, left)
+    return matrix_transpose(product) if min(left.ndim, y.ndim) > 1 else product
 
 
 def _sparse_matmul(x: SparseNode, y: Node) -> Node:
@@ -102,33 +111,9 @@ def _sparse_product(x: SparseNode, y: Node) -> Node:
     return reshape(product, (*(x.shape[:-1] or (1,)), columns))
 
 
-def _check_square(name: str, shape: Shape) -> None:
-    if len(shape) < 2 or shape[-1] != shape[-2]:
-        raise ShapeMismatchError(f"{name} needs x to be square, not {list(shape)}", "inputs.x")
-
-
-def _solve(x: Dense, y: Dense) -> Node:
-    _check_square("solve", x.shape)
-    if not y.shape or y.shape[-2:][0] != x.shape[-1]:
-        raise ShapeMismatchError(
-            f"solve needs y to have {x.shape[-1]} rows, as x {list(x.shape)} does, "
-            f"but its shape is {list(y.shape)}",
-            "inputs.y",
-        )
-    matrix, sides = unify([x, y], floating=True)
-    if sides.ndim > 1:
-        return solve(matrix, sides)
-    return reshape(solve(matrix, reshape(sides, (*sides.shape, 1))), matrix.shape[:-1])
-
-
-def _cholesky(x: Dense) -> Node:
-    _check_square("cholesky", x.shape)
-    return CHOLESKY(as_node(x, floating=True))
-
-
 family.add(
     "matmul",
-    "The matrix product, batched as in NumPy. x may be sparse; the result is dense.",
+    "The matrix product, batched as in NumPy. One operand may be sparse; the result is dense.",
     _matmul,
     (X, Y),
     [
@@ -142,22 +127,5 @@ family.add(
         ]
     ],
     dtypes=ALL,
-    layouts=("dense", "coo", "csr"),
-)
-family.add(
-    "solve",
-    "The z for which x @ z equals y. A 1-D y is one right-hand side.",
-    _solve,
-    (X, Y),
-    [
-        Sample({"x": x, "y": y}, definite="x")
-        for x, y in [((3, 3), (3,)), ((2, 2, 2), (2, 3)), ((0, 0), (0,))]
-    ],
-)
-family.add(
-    "cholesky",
-    "The lower triangular L with L @ L.T equal to x. It reads the lower triangle of x; "
-    "its gradient is symmetric.",
-    _cholesky,
-    samples=[Sample({"x": shape}, definite="x") for shape in [(3, 3), (2, 2, 2), (0, 0)]],
+    layouts=EVERY_LAYOUT,
 )

@@ -1,11 +1,12 @@
 """Powers and roots."""
 
 import math
+from functools import partial
 from typing import Any
 
 from gradwire_ops.catalog.declaring.declaration import Operand
-from gradwire_ops.catalog.declaring.families import POSITIVE, Family, Y
-from gradwire_ops.catalog.declaring.operands import Dense, Weak, unify
+from gradwire_ops.catalog.declaring.families import EVERY_LAYOUT, POSITIVE, Family, Y
+from gradwire_ops.catalog.declaring.operands import Value, Weak, carrier_of, unify
 from gradwire_ops.catalog.numerics.floats import by_precision, by_squaring, floor, is_finite, libm
 from gradwire_ops.catalog.numerics.kinks import smooth_power, smooth_variable_power
 from gradwire_ops.catalog.ops.exponentials import log
@@ -24,6 +25,8 @@ from gradwire_ops.primitives.arithmetic import (
 )
 from gradwire_ops.primitives.casts import cast, real
 from gradwire_ops.primitives.leaves import full_like
+from gradwire_ops.primitives.sparse import SparseNode
+from gradwire_ops.primitives.sparse_algebra import on_entries
 from gradwire_ops.tensor.dtypes import ALL, BOOL, COMPLEXES, INEXACT, INT8
 
 family = Family("Arithmetic")
@@ -42,8 +45,15 @@ def rsqrt(x: Node) -> Node:
     return apply(_RSQRT, x)
 
 
-def _pow(base: Dense, exponent: Dense) -> Node:
+def _pow(base: Value, exponent: Value) -> Value:
     known = exponent.literal if isinstance(exponent, Weak) else None
+    if isinstance(exponent, SparseNode) or isinstance(base, SparseNode):
+        if isinstance(base, SparseNode) and isinstance(known, int | float) and known > 0:
+            return on_entries(base, lambda values: carrier_of(_pow(values, exponent)))
+        raise UnsupportedDtypeError(
+            "pow takes a sparse x only to a positive power that is written in the program: use "
+            "to_dense first"
+        )
     x, y = aligned(*unify([base, exponent]))
     if x.dtype in INEXACT and isinstance(known, int | float) and math.isfinite(known):
         return smooth_power(x, known, power(x, known))
@@ -169,14 +179,22 @@ _RSQRT = formula(
     lambda t, out, x: t * (-0.5 * out / x),
     rounding=Rounding.FUNCTION,
 )
+_CBRT = libm("cbrt", lambda t, out, x: t * apply(_CBRT_SLOPE, x))
+_CBRT_SLOPE: Elementwise = formula(
+    "cbrt_slope",
+    lambda x: (1 / 3) / ((root := apply(_CBRT, x)) * root),
+    lambda t, out, x: t * (-2 / 3 * out / x),
+)
 
 family.binary(
     "pow",
     "x to the power y. For integers, a negative power truncates towards zero.",
     _pow,
     inputs=(Operand("x", domain=POSITIVE), Y),
+    layouts=EVERY_LAYOUT,
     dtypes=ALL,
 )
-family.unary("square", "x * x.", _square, floating=False, dtypes=ALL)
-family.unary("sqrt", "The square root.", sqrt, domain=POSITIVE, dtypes=ALL)
+family.unary("square", "x * x.", _square, floating=False, dtypes=ALL, sparse=True)
+family.unary("sqrt", "The square root.", sqrt, domain=POSITIVE, dtypes=ALL, sparse=True)
 family.unary("rsqrt", "1 / sqrt(x).", rsqrt, domain=POSITIVE, dtypes=ALL)
+family.unary("cbrt", "The real cube root.", partial(apply, _CBRT), domain=POSITIVE, sparse=True)

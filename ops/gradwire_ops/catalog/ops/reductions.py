@@ -8,6 +8,7 @@ from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Sample
 from gradwire_ops.catalog.declaring.families import (
     AXES,
+    EVERY_LAYOUT,
     KEEPDIMS,
     REDUCTION_SAMPLES,
     Family,
@@ -23,13 +24,23 @@ from gradwire_ops.catalog.declaring.operands import (
 from gradwire_ops.catalog.numerics.means import mean, sparse_mean
 from gradwire_ops.catalog.numerics.products import product, running_product
 from gradwire_ops.catalog.ops.conversions import astype
+from gradwire_ops.catalog.ops.exponentials import logaddexp
 from gradwire_ops.errors import ShapeMismatchError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.arithmetic import equal, isnan, truth, where
 from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.joining import concat
 from gradwire_ops.primitives.reductions import cumsum, max_over, min_over
 from gradwire_ops.primitives.sparse import SparseNode, sparse_sum
-from gradwire_ops.primitives.views import positions, reshape, sum_over, transpose
+from gradwire_ops.primitives.views import (
+    pad_axis,
+    positions,
+    reshape,
+    resized,
+    slice_axis,
+    sum_over,
+    transpose,
+)
 from gradwire_ops.tensor.dense import reduced_shape
 from gradwire_ops.tensor.dtypes import ALL, INEXACT, INT64, UINT64, UNSIGNED, DType
 
@@ -40,11 +51,11 @@ Extremum = Callable[[Node, Axes], Node]
 
 _DTYPE = Attr("dtype", attrs.DTYPE, "convert x to this dtype first", None)
 _ONE_AXIS = Attr("axis", attrs.INTEGER, "the axis; null flattens x first", None)
-_SPARSE_TOO = ("dense", "coo", "csr")
 _EMPTY_LANES = Sample({"x": (2, 0)}, {"axis": 1})
+_SCANS = Sample({"x": (2, 3)}), Sample({"x": (7, 2)}, {"axis": 0}), _EMPTY_LANES
 
 
-def _accumulable(x: Node, dtype: DType | None) -> Node:
+def accumulable(x: Node, dtype: DType | None) -> Node:
     if dtype is not None:
         return astype(x, dtype)
     return x if x.dtype in INEXACT else cast(x, UINT64 if x.dtype in UNSIGNED else INT64)
@@ -53,8 +64,8 @@ def _accumulable(x: Node, dtype: DType | None) -> Node:
 def _sum(x: Value, axis: Sequence[int] | None, keepdims: bool, dtype: DType | None) -> Value:
     axes = reduction_axes(axis, len(x.shape))
     if isinstance(x, SparseNode):
-        return sparse_sum(x.with_carrier(_accumulable(x.carrier, dtype)), axes, keepdims)
-    return finish_reduction(sum_over(_accumulable(as_node(x), dtype), axes), axes, keepdims)
+        return sparse_sum(x.with_carrier(accumulable(x.carrier, dtype)), axes, keepdims)
+    return finish_reduction(sum_over(accumulable(as_node(x), dtype), axes), axes, keepdims)
 
 
 def _mean(x: Value, axis: Sequence[int] | None, keepdims: bool) -> Value:
@@ -65,7 +76,7 @@ def _mean(x: Value, axis: Sequence[int] | None, keepdims: bool) -> Value:
 
 
 def _prod(x: Node, axes: Axes, dtype: DType | None) -> Node:
-    x = _accumulable(x, dtype)
+    x = accumulable(x, dtype)
     if len(axes) == 1:
         return product(x, axes[0])
     kept = [axis for axis in range(x.ndim) if axis not in axes]
@@ -93,6 +104,27 @@ def _lane(x: Node, axis: int | None) -> tuple[Node, int]:
     return x, checked_axis(axis, x.ndim)
 
 
+def _running_logsumexp(x: Node, axis: int) -> Node:
+    """Of the pairs first, and then of what lies between. No scale would suit a whole lane."""
+    length = x.shape[axis]
+    if length < 2:
+        return x
+    evens, odds = (slice_axis(x, axis, first, None, 2) for first in (0, 1))
+    pairs = _running_logsumexp(logaddexp(slice_axis(evens, axis, 0, length // 2), odds), axis)
+    later = logaddexp(
+        slice_axis(pairs, axis, 0, (length - 1) // 2), slice_axis(evens, axis, 1, None)
+    )
+    halves = concat([slice_axis(x, axis, 0, 1), later], axis), pad_axis(pairs, axis, 0, length % 2)
+    columns = [reshape(half, resized(half.shape, axis, half.shape[axis], 1)) for half in halves]
+    woven = reshape(concat(columns, axis + 1), resized(x.shape, axis, length + length % 2))
+    return slice_axis(woven, axis, 0, length)
+
+
+def _logcumsumexp(x: Dense, axis: int | None) -> Node:
+    result = _running_logsumexp(*_lane(as_node(x, floating=True), axis))
+    return result if axis is None else reshape(result, x.shape)
+
+
 def _position_of(name: str, extremum: Extremum, word: str) -> None:
     def build(x: Dense, axis: int | None, keepdims: bool) -> Node:
         lanes, along = _lane(as_node(x), axis)
@@ -115,11 +147,10 @@ def _position_of(name: str, extremum: Extremum, word: str) -> None:
 
 def _scan(name: str, summary: str, function: Callable[[Node, int], Node]) -> None:
     def build(x: Dense, axis: int | None, dtype: DType | None) -> Node:
-        result = function(*_lane(_accumulable(as_node(x), dtype), axis))
+        result = function(*_lane(accumulable(as_node(x), dtype), axis))
         return result if axis is None else reshape(result, x.shape)
 
-    samples = [Sample({"x": (2, 3)}), Sample({"x": (7, 2)}, {"axis": 0}), _EMPTY_LANES]
-    family.add(name, summary, build, samples=samples, attrs=(_ONE_AXIS, _DTYPE), dtypes=ALL)
+    family.add(name, summary, build, samples=_SCANS, attrs=(_ONE_AXIS, _DTYPE), dtypes=ALL)
 
 
 family.add(
@@ -129,7 +160,7 @@ family.add(
     samples=(*REDUCTION_SAMPLES, _EMPTY_LANES),
     attrs=(AXES, KEEPDIMS, _DTYPE),
     dtypes=ALL,
-    layouts=_SPARSE_TOO,
+    layouts=EVERY_LAYOUT,
     differentiates_integers=True,
 )
 family.add(
@@ -139,7 +170,7 @@ family.add(
     samples=REDUCTION_SAMPLES,
     attrs=(AXES, KEEPDIMS),
     dtypes=ALL,
-    layouts=_SPARSE_TOO,
+    layouts=EVERY_LAYOUT,
 )
 family.reduction(
     "prod",
@@ -165,3 +196,6 @@ for _name, _summary, _function in [
     family.reduction(_name, _summary, _function, floating=False, dtypes=ALL, differentiable=False)
 _scan("cumsum", "The running sum.", cumsum)
 _scan("cumprod", "The running product.", running_product)
+family.add(
+    "logcumsumexp", "The running logsumexp.", _logcumsumexp, samples=_SCANS, attrs=(_ONE_AXIS,)
+)

@@ -1,33 +1,30 @@
-"""Ops that rearrange, repeat or join elements."""
+"""Ops that rearrange or join elements."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any
 
 from gradwire_ops.catalog.declaring import attrs
 from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Operand, Sample
-from gradwire_ops.catalog.declaring.families import Family, without
+from gradwire_ops.catalog.declaring.families import EVERY_LAYOUT, Family, without
 from gradwire_ops.catalog.declaring.operands import (
     Dense,
     Value,
     as_node,
     checked_axes,
     checked_axis,
-    coerce,
-    literal,
     unify,
 )
 from gradwire_ops.errors import InvalidRequestError, ShapeMismatchError, UnsupportedDtypeError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives import views
-from gradwire_ops.primitives.arithmetic import where
 from gradwire_ops.primitives.joining import concat
-from gradwire_ops.primitives.leaves import full_like, is_constant
 from gradwire_ops.primitives.sparse import SparseNode
 from gradwire_ops.primitives.views import broadcast, reshape, slice_axis
 from gradwire_ops.tensor.dense import Shape
-from gradwire_ops.tensor.dtypes import ALL, BOOL, INEXACT
+from gradwire_ops.tensor.dtypes import ALL, BOOL
 
 family = Family("Shapes")
 
@@ -66,19 +63,69 @@ def _check_alike(name: str, pieces: Sequence[Node], ignored: Sequence[int]) -> N
             )
 
 
-def _reshape(x: Node, shape: Shape) -> Node:
+def _reshape(x: Value, shape: Shape) -> Value:
+    size = prod(x.shape)
     if shape.count(-1) > 1 or min(shape, default=0) < -1:
         raise InvalidRequestError(
             f"shape {list(shape)} may hold one -1 and no other negative extent", "attrs.shape"
         )
     known = prod(extent for extent in shape if extent != -1)
-    filled = tuple(x.size // max(known, 1) if extent == -1 else extent for extent in shape)
-    if prod(filled) != x.size or (-1 in shape and not known):
+    filled = tuple(size // max(known, 1) if extent == -1 else extent for extent in shape)
+    if prod(filled) != size or (-1 in shape and not known):
         raise ShapeMismatchError(
-            f"cannot reshape {list(x.shape)}, which has {x.size} elements, to {list(shape)}",
+            f"cannot reshape {list(x.shape)}, which has {size} elements, to {list(shape)}",
             "attrs.shape",
         )
-    return reshape(x, filled)
+    return _reshape_sparse(x, filled) if isinstance(x, SparseNode) else reshape(as_node(x), filled)
+
+
+def _reshape_sparse(x: SparseNode, shape: Shape) -> SparseNode:
+    dense = x.shape[x.pattern.sparse_dim :]
+    sparse_dim = len(shape) - len(dense)
+    if sparse_dim < 1 or shape[sparse_dim:] != dense or prod(shape[:sparse_dim]) >= 2**63:
+        raise UnsupportedDtypeError(
+            "a sparse tensor is reshaped to at least one sparse axis, with under 2**63 places in "
+            "all, "
+            f"before its dense axes, {list(dense)}",
+            "attrs.shape",
+        )
+    return SparseNode(x.pattern.reshaped(shape, sparse_dim), x.values)
+
+
+def _moveaxis(x: Node, source: Sequence[int], destination: Sequence[int]) -> Node:
+    moved, places = (
+        checked_axes(source, x.ndim, "source"),
+        checked_axes(destination, x.ndim, "destination"),
+    )
+    if len(moved) != len(places):
+        raise InvalidRequestError(
+            f"source {list(source)} and destination {list(destination)} differ in length",
+            "attrs.destination",
+        )
+    at, others = dict(zip(places, moved, strict=True)), iter(without(tuple(range(x.ndim)), moved))
+    return views.transpose(x, [at[axis] if axis in at else next(others) for axis in range(x.ndim)])
+
+
+def _diff(x: Node, n: int, axis: int) -> Node:
+    axis = checked_axis(axis, x.ndim)
+    for _ in range(min(n, x.shape[axis])):
+        later, earlier = slice_axis(x, axis, 1, None), slice_axis(x, axis, 0, -1)
+        x = later ^ earlier if x.dtype == BOOL else later - earlier
+    return x
+
+
+def split(x: Node, sections: int | Sequence[int], axis: int) -> list[Node]:
+    """Into so many equal parts, or at those indices."""
+    axis = checked_axis(axis, x.ndim)
+    extent = x.shape[axis]
+    if isinstance(sections, int):
+        if sections < 1 or extent % sections:
+            raise ShapeMismatchError(
+                f"axis {axis} of {list(x.shape)} does not split into {sections} equal parts"
+            )
+        x.graph.spend(sections)
+        sections = [extent // sections * at for at in range(1, sections)]
+    return [slice_axis(x, axis, start, stop) for start, stop in pairwise([0, *sections, extent])]
 
 
 def _transpose(x: Value, axes: Sequence[int] | None) -> Value:
@@ -145,35 +192,8 @@ def _roll(x: Node, shift: Sequence[int], axis: Sequence[int] | None) -> Node:
     return x
 
 
-def _tile(x: Node, reps: Shape) -> Node:
-    check_not_negative("reps", reps)
-    x = views.with_rank(x, max(x.ndim, len(reps)))
-    pairs = list(zip((1,) * (x.ndim - len(reps)) + reps, x.shape, strict=True))
-    spread = reshape(x, [size for _, extent in pairs for size in (1, extent)])
-    repeated = broadcast(spread, tuple(size for pair in pairs for size in pair))
-    return reshape(repeated, [count * extent for count, extent in pairs])
-
-
-def _pad(x: Node, pad_width: Sequence[tuple[int, int]], value: float) -> Node:
-    widths = list(pad_width) * (x.ndim if len(pad_width) == 1 else 1)
-    if len(widths) != x.ndim:
-        raise ShapeMismatchError(
-            f"pad_width has {len(widths)} pairs, but {list(x.shape)} has {x.ndim} axes",
-            "attrs.pad_width",
-        )
-    if x.dtype not in INEXACT and not float(value).is_integer():
-        raise UnsupportedDtypeError(f"{x.dtype} cannot hold the value {value}", "attrs.value")
-    before = [width[0] for width in widths]
-    shape = tuple(extent + sum(width) for extent, width in zip(x.shape, widths, strict=True))
-    number = value if x.dtype in INEXACT else int(value)
-    fill = coerce(literal(x.graph, number, "attrs.value"), x.dtype)
-    padded = views.pad(x, before, shape)
-    if is_constant(fill, 0):
-        return padded
-    return where(views.pad(full_like(x, True, BOOL), before, shape), padded, fill)
-
-
-def _rearranging(
+def rearranging(
+    family: Family,
     name: str,
     summary: str,
     function: Callable[..., Node],
@@ -190,14 +210,18 @@ def _rearranging(
     )
 
 
-_rearranging(
+family.add(
     "reshape",
-    "The same elements, in row-major order, in another shape.",
+    "The same elements, in row-major order, in another shape. A sparse x gives COO.",
     _reshape,
-    [Attr("shape", attrs.INTEGERS, "the new shape; one extent may be -1")],
-    ((2, 3), {"shape": [3, -1]}),
-    ((), {"shape": [1, 1]}),
-    ((0, 2), {"shape": [2, 0]}),
+    samples=(
+        Sample({"x": (2, 3)}, {"shape": [3, -1]}),
+        Sample({"x": ()}, {"shape": [1, 1]}),
+        Sample({"x": (0, 2)}, {"shape": [2, 0]}),
+    ),
+    attrs=(Attr("shape", attrs.INTEGERS, "the new shape; one extent may be -1"),),
+    dtypes=ALL,
+    layouts=EVERY_LAYOUT,
 )
 family.add(
     "transpose",
@@ -206,9 +230,10 @@ family.add(
     samples=(Sample({"x": (2, 3)}), Sample({"x": (2, 3, 2)}, {"axes": [1, 2, 0]})),
     attrs=(Attr("axes", attrs.INTEGERS, "the new order; null reverses it", None),),
     dtypes=ALL,
-    layouts=("dense", "coo", "csr"),
+    layouts=EVERY_LAYOUT,
 )
-_rearranging(
+rearranging(
+    family,
     "broadcast_to",
     "x, repeated by NumPy's broadcasting rule.",
     _broadcast_to,
@@ -217,7 +242,8 @@ _rearranging(
     ((), {"shape": [3]}),
     ((2,), {"shape": [0, 2]}),
 )
-_rearranging(
+rearranging(
+    family,
     "squeeze",
     "x without axes of extent 1.",
     _squeeze,
@@ -225,7 +251,8 @@ _rearranging(
     ((1, 3, 1), {}),
     ((2, 1), {"axis": -1}),
 )
-_rearranging(
+rearranging(
+    family,
     "expand_dims",
     "x with new axes of extent 1.",
     _expand_dims,
@@ -233,7 +260,8 @@ _rearranging(
     ((2, 3), {"axis": [0, -1]}),
     ((), {}),
 )
-_rearranging(
+rearranging(
+    family,
     "flip",
     "x reversed along axes.",
     _flip,
@@ -242,7 +270,8 @@ _rearranging(
     ((3, 2), {"axis": 0}),
     ((0, 2), {}),
 )
-_rearranging(
+rearranging(
+    family,
     "roll",
     "x shifted along axes; what leaves one end enters at the other.",
     _roll,
@@ -254,25 +283,27 @@ _rearranging(
     ((3, 4), {"shift": [1, -1], "axis": [0, 1]}),
     ((0, 2), {"shift": 1, "axis": 0}),
 )
-_rearranging(
-    "tile",
-    "Copies of x laid side by side.",
-    _tile,
-    [Attr("reps", attrs.INTEGERS, "copies along each of the last axes")],
-    ((2, 2), {"reps": [2, 1, 2]}),
-    ((3,), {"reps": 0}),
-)
-_rearranging(
-    "pad",
-    "x with a constant border.",
-    _pad,
+rearranging(
+    family,
+    "moveaxis",
+    "x with some axes at other places. The rest keep their order.",
+    _moveaxis,
     [
-        Attr("pad_width", attrs.PAIRS, "the border before and after each axis, as in NumPy"),
-        Attr("value", attrs.SCALAR, "what the border holds", 0),
+        Attr("source", attrs.INTEGERS, "the axes"),
+        Attr("destination", attrs.INTEGERS, "where they go"),
     ],
-    ((2, 3), {"pad_width": [[1, 0], [0, 2]], "value": 1}),
-    ((3,), {"pad_width": 1}),
-    ((0,), {"pad_width": [1, 2]}),
+    ((2, 3), {"source": 0, "destination": -1}),
+    ((2, 3, 2), {"source": [0, 1], "destination": [2, 0]}),
+)
+rearranging(
+    family,
+    "diff",
+    "Each element less the one before it along an axis, n times over.",
+    _diff,
+    [Attr("n", attrs.whole(0), "how many times", 1), Attr("axis", attrs.INTEGER, "the axis", -1)],
+    ((2, 4), {}),
+    ((4, 2), {"n": 2, "axis": 0}),
+    ((1,), {"n": 3}),
 )
 for _name, _summary, _join, _samples in [
     (

@@ -1,4 +1,4 @@
-"""softmax, log_softmax and logsumexp.
+"""softmax, log_softmax, logsumexp, and the cross-entropy that rests on them.
 
 Where one element dominates, its share rounds to 1 and the textbook derivatives cancel to 0, as
 sigmoid's does in its tail. So the largest element is kept apart from the sum of the rest.
@@ -6,19 +6,24 @@ sigmoid's does in its tail. So the largest element is kept apart from the sum of
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from gradwire_ops.catalog.declaring import attrs
 from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Sample
-from gradwire_ops.catalog.declaring.families import Family
-from gradwire_ops.catalog.declaring.operands import as_node, reduction_axes
-from gradwire_ops.catalog.ops.exponentials import exp, log1p
+from gradwire_ops.catalog.declaring.families import EVERY_LAYOUT, Family
+from gradwire_ops.catalog.declaring.operands import Value, as_node, reduction_axes
+from gradwire_ops.catalog.numerics.sparse_softmax import sparse_softmax
+from gradwire_ops.catalog.ops.exponentials import exp, expm1, log1p
+from gradwire_ops.catalog.ops.indexing import pick
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import General
 from gradwire_ops.graph.shaping import REDUCES_LANES, WITHIN_LANES
 from gradwire_ops.primitives.arithmetic import equal, where
 from gradwire_ops.primitives.reductions import count_over, peak_over
+from gradwire_ops.primitives.sparse import SparseNode
+from gradwire_ops.primitives.sparse_algebra import on_entries
 from gradwire_ops.primitives.views import broadcast, sum_over
 
 family = Family("Activations")
@@ -95,6 +100,41 @@ def _weighted(flow: Flow, out: Node, x: Node) -> Flow:
     return flow.only(~nothing) * _SOFTMAX(x, axes=out.attrs.axes)
 
 
+def softmax(x: Node, axes: tuple[int, ...]) -> Node:
+    return _SOFTMAX(x, axes=axes)
+
+
+def cross_entropy(x: Node, hits: Node) -> Node:
+    """Along the last axis, which it keeps as 1. `hits` marks one element of each lane."""
+    return _CROSS_ENTROPY(x, hits, axes=(x.ndim - 1,))
+
+
+def _apart_from_hit(node: Node) -> tuple[Node, Node, Node]:
+    """Each element's weight, the sum of those not hit, and how far the hit lies below the top."""
+    (x, hits), axes = node.inputs, node.attrs.axes
+    peak = peak_over(x, axes)
+    weights = exp(x - peak)
+    return weights, sum_over(where(hits, 0, weights), axes), peak - pick(x, hits, axes)
+
+
+def _cross_entropy_value(node: Node) -> Node:
+    _, others, gap = _apart_from_hit(node)
+    return gap + log1p(others + expm1(-gap))
+
+
+def _excess_value(node: Node) -> Node:
+    weights, others, gap = _apart_from_hit(node)
+    return where(node.inputs[1], -others, weights) * (1 / (others + exp(-gap)))
+
+
+def _excess(out: Node) -> Node:
+    return _EXCESS(*out.inputs, axes=out.attrs.axes)
+
+
+def _along_excess(flow: Flow, out: Node, x: Node, hits: Node) -> Flow:
+    return _through_softmax(flow, softmax(x, out.attrs.axes), x)
+
+
 def _from_lanes(value: Callable[[_Lanes], Node]) -> Callable[[Node], Node]:
     return lambda node: value(_Lanes(node.inputs[0], node.attrs.axes))
 
@@ -131,13 +171,40 @@ _LOGSUMEXP = General(
     jvp=(lambda t, out, x: _weighted(t, out, x).moved(lambda v: sum_over(v, out.attrs.axes)),),
     vjp=(lambda g, out, x: _weighted(g.moved(lambda v: broadcast(v, x.shape)), out, x),),
 )
+_CROSS_ENTROPY = General(
+    "cross_entropy",
+    REDUCES_LANES,
+    attributes=("axes",),
+    expand=_cross_entropy_value,
+    jvp=(lambda t, out, *_: (t * _excess(out)).moved(lambda v: sum_over(v, out.attrs.axes)), None),
+    vjp=(lambda g, out, x, _: g.moved(lambda v: broadcast(v, x.shape)) * _excess(out), None),
+)
+# softmax less the hits: the gradient of a cross-entropy.
+_EXCESS = General(
+    "softmax_excess",
+    WITHIN_LANES,
+    attributes=("axes",),
+    expand=_excess_value,
+    jvp=(_along_excess, None),
+    vjp=(_along_excess, None),
+)
 
 
 def _normalising(name: str, summary: str, op: General) -> None:
+    def build(x: Value, axis: int) -> Value:
+        axes = reduction_axes([axis], len(x.shape))
+        if not isinstance(x, SparseNode):
+            return op(as_node(x, floating=True), axes=axes)
+        stored = on_entries(x, partial(as_node, floating=True))
+        among_values = axes[0] - x.pattern.sparse_dim + 1
+        if among_values > 0:
+            return stored.with_values(op(stored.values, axes=(among_values,)))
+        return stored.with_values(sparse_softmax(stored, axes[0], op is _LOG_SOFTMAX))
+
     family.add(
         name,
-        summary,
-        lambda x, axis: op(as_node(x, floating=True), axes=reduction_axes([axis], len(x.shape))),
+        f"{summary} Of a sparse x, only the stored entries count.",
+        build,
         samples=(
             Sample({"x": (2, 3)}),
             Sample({"x": (3, 2)}, {"axis": 0}),
@@ -145,6 +212,7 @@ def _normalising(name: str, summary: str, op: General) -> None:
             Sample({"x": (2, 0)}),
         ),
         attrs=(Attr("axis", attrs.INTEGER, "the axis along which the shares add up to 1", -1),),
+        layouts=EVERY_LAYOUT,
     )
 
 

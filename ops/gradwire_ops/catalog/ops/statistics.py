@@ -1,18 +1,16 @@
-"""Spreads and normalisation."""
+"""Spreads, and tensors in units of their own spread."""
 
 import math
 
 from gradwire_ops.catalog.declaring import attrs
 from gradwire_ops.catalog.declaring.attrs import Attr
-from gradwire_ops.catalog.declaring.declaration import Operand, Sample
-from gradwire_ops.catalog.declaring.families import Family, X
-from gradwire_ops.catalog.declaring.operands import Dense, unify
+from gradwire_ops.catalog.declaring.declaration import Sample
+from gradwire_ops.catalog.declaring.families import Family
 from gradwire_ops.catalog.numerics.floats import bounded, by_precision, largest, smallest_normal
 from gradwire_ops.catalog.numerics.means import plain_mean
 from gradwire_ops.catalog.ops.norms import vector_norm
 from gradwire_ops.catalog.ops.powers import power, rsqrt
 from gradwire_ops.catalog.ops.reductions import Axes
-from gradwire_ops.errors import ShapeMismatchError
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import General
@@ -20,7 +18,7 @@ from gradwire_ops.graph.shaping import REDUCES_LANES, WITHIN_LANES
 from gradwire_ops.primitives.arithmetic import stop_gradient, where
 from gradwire_ops.primitives.leaves import full_like, quantity
 from gradwire_ops.primitives.reductions import min_over, peak_over
-from gradwire_ops.primitives.views import broadcast, broadcast_shapes, sum_over
+from gradwire_ops.primitives.views import broadcast, sum_over
 
 family = Family("Reductions and scans")
 
@@ -102,7 +100,7 @@ def _std(x: Node, axes: Axes, correction: float) -> Node:
     return _STD(value, x, axes=axes, freedom=freedom)
 
 
-def _standardised(x: Node, axes: Axes, eps: float) -> Node:
+def standardised(x: Node, axes: Axes, eps: float) -> Node:
     """In units of each lane's own spread, so that no square leaves the float range."""
     high, low = peak_over(x, axes), min_over(stop_gradient(x), axes)
     spread = high * 0.5 - low * 0.5
@@ -127,21 +125,6 @@ def _label(name: str, setting: str) -> General:
         jvp=rules,
         vjp=rules,
     )
-
-
-def _layer_norm(x: Dense, weight: Dense | None, bias: Dense | None, eps: float) -> Node:
-    given = {name: v for name, v in [("weight", weight), ("bias", bias)] if v is not None}
-    for name, value in given.items():
-        if broadcast_shapes(x.shape, value.shape) != x.shape:
-            raise ShapeMismatchError(
-                f"{name}, of shape {list(value.shape)}, must broadcast to x's {list(x.shape)}",
-                f"inputs.{name}",
-            )
-    result, *parameters = unify([x, *given.values()], floating=True)
-    result = _standardised(result, tuple(range(result.ndim))[-1:], eps)
-    if weight is not None:
-        result = result * parameters[0]
-    return result if bias is None else result + parameters[-1]
 
 
 _STD, _STANDARDISED = _label("std", "freedom"), _label("standardised", "eps")
@@ -171,16 +154,4 @@ family.reduction(
     _std,
     attrs=(_CORRECTION,),
     samples=_CORRECTED,
-)
-family.add(
-    "layer_norm",
-    "(x - mean) / sqrt(var + eps) * weight + bias, over the last axis.",
-    _layer_norm,
-    (X, Operand("weight", optional=True), Operand("bias", optional=True)),
-    (
-        Sample({"x": (2, 4), "weight": (4,), "bias": (4,)}),
-        Sample({"x": (3,)}, {"eps": 0.1}),
-        Sample({"x": (0, 3), "bias": (3,)}),
-    ),
-    attrs=(Attr("eps", attrs.NUMBER, "added to the variance", 1e-5),),
 )

@@ -19,7 +19,7 @@ def _one_minus_square(x: Node) -> Node:
 
 _SIN: Elementwise = libm("sin", lambda t, out, x: t * apply(_COS, x))
 _COS: Elementwise = libm("cos", lambda t, out, x: t * -apply(_SIN, x))
-_TAN = libm("tan", lambda t, out, x: t * (1 + out * out))
+TAN = libm("tan", lambda t, out, x: t * (1 + out * out))
 _ASIN = libm("asin", lambda t, out, x: t * apply(_ASIN_SLOPE, x))
 _ACOS = libm("acos", lambda t, out, x: t * -apply(_ASIN_SLOPE, x))
 _ASIN_SLOPE: Elementwise = formula(
@@ -39,9 +39,9 @@ ATANH_SLOPE: Elementwise = formula(
 
 _UNIT = (-0.8, 0.8)
 
-family.unary("sin", "The sine.", partial(apply, _SIN), dtypes=ALL)
+family.unary("sin", "The sine.", partial(apply, _SIN), dtypes=ALL, sparse=True)
 family.unary("cos", "The cosine.", partial(apply, _COS), dtypes=ALL)
-family.unary("tan", "The tangent.", partial(apply, _TAN), domain=(-1.2, 1.2))
-family.unary("asin", "The inverse of sin.", partial(apply, _ASIN), domain=_UNIT)
+family.unary("tan", "The tangent.", partial(apply, TAN), domain=(-1.2, 1.2), sparse=True)
+family.unary("asin", "The inverse of sin.", partial(apply, _ASIN), domain=_UNIT, sparse=True)
 family.unary("acos", "The inverse of cos.", partial(apply, _ACOS), domain=_UNIT)
-family.unary("atan", "The inverse of tan.", partial(apply, _ATAN))
+family.unary("atan", "The inverse of tan.", partial(apply, _ATAN), sparse=True)

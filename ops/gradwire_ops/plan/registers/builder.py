@@ -14,7 +14,7 @@ from gradwire_ops.graph.primitive import RESULT, Form, overwritten
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.registers.code import LoopCode
 from gradwire_ops.plan.registers.kernel import Refusal
-from gradwire_ops.plan.registers.linalg import FACTORISATIONS, Factorising
+from gradwire_ops.plan.registers.linalg import FACTORISATIONS, Factorising, refusal_by
 from gradwire_ops.plan.registers.memory import (
     MOST_REGISTERS,
     Accesses,
@@ -27,7 +27,6 @@ from gradwire_ops.plan.registers.tensors import Scalariser
 from gradwire_ops.primitives.arithmetic import COPY
 from gradwire_ops.primitives.indexing import CHECK_INDICES, GATHER, out_of_range
 from gradwire_ops.primitives.leaves import UNSET
-from gradwire_ops.primitives.linalg import unfit_matrix
 from gradwire_ops.primitives.tables import READ, WRITE, Window
 from gradwire_ops.tensor.dense import Shape, row_major
 from gradwire_ops.tensor.dtypes import BOOL, FLOATS, INT64, UINT64, component
@@ -48,7 +47,7 @@ def is_table(body: Body, position: int) -> bool:
 
 class LoopBuilder:
     def __init__(self, rows: RowAxes) -> None:
-        self.code, self._rows = LoopCode(), rows
+        self.code, self.rows = LoopCode(), rows
         self.accesses, self._tensors = Accesses(self.code, rows), Scalariser(self.code, rows)
         self.refusals: list[Refusal] = []
 
@@ -61,7 +60,7 @@ class LoopBuilder:
             elif last is not carry:
                 moving[at] = self.in_registers(values[at])
                 # Rows that stop apart would disagree about a carry that they share.
-                require(self._rows.of(carry.shape) or not self._rows.of(node.inputs[0].shape))
+                require(self.rows.of(carry.shape) or not self.rows.of(node.inputs[0].shape))
         code.emit("begin", BOOL, *_numbers(moving.values()))
         counter = registers((), [(code.emit("counter", INT64),)])
         for at, firsts in moving.items():
@@ -81,7 +80,7 @@ class LoopBuilder:
         return self.accesses.load(value, value.whole) if value.loaded is None else value.loaded
 
     def constant(self, node: Node) -> Registers:
-        require(prod(self._rows.one_row(node.shape)) <= MOST_REGISTERS)
+        require(prod(self.rows.one_row(node.shape)) <= MOST_REGISTERS)
         return self._tensors.compute(node, ())
 
     def _step(self, body: Body, arguments: Sequence[Value]) -> list[Value]:
@@ -102,7 +101,7 @@ class LoopBuilder:
             return [Memory.like(node)]
         if node.op is WRITE:
             return [self._write(node, operands[0], *map(self.in_registers, operands[1:]))]
-        require(all(prod(self._rows.one_row(x.shape)) <= MOST_REGISTERS for x in node.results))
+        require(all(prod(self.rows.one_row(x.shape)) <= MOST_REGISTERS for x in node.results))
         if node.op in (READ, GATHER):
             read = self._gather if node.op is GATHER else partial(self._read, node.attrs.window)
             return [read(node, operands[0], self.in_registers(operands[1]))]
@@ -110,7 +109,7 @@ class LoopBuilder:
         if node.op is CHECK_INDICES:
             return [registers(given[0].shape, [self._checked(node, n) for (n,) in given[0].flat])]
         if node.op.name in FACTORISATIONS:
-            return self._factorised(node, given)
+            return self.factorised(node, given)
         return [self._tensors.compute(node, given)]
 
     def _in_its_place(self, first: Value, last: Value) -> Value:
@@ -128,7 +127,7 @@ class LoopBuilder:
         return memory
 
     def _read(self, window: Window, node: Node, table: Value, starts: Registers) -> Registers:
-        rows, source = self._rows, node.inputs[0]
+        rows, source = self.rows, node.inputs[0]
         shape = rows.one_row(window.shape)
         known = [self.code.known(start) for (start,) in np.broadcast_to(starts, shape).flat]
         if not isinstance(table, Memory) and None not in known:
@@ -144,7 +143,7 @@ class LoopBuilder:
 
     def _gather(self, node: Node, table: Value, ids: Registers) -> Registers:
         code, (pitch, *strides) = self.code, row_major(node.inputs[0].shape)
-        require(len(ids) == self._rows.one_row(node.shape)[0])
+        require(len(ids) == self.rows.one_row(node.shape)[0])
         wide = [self._wide(number) for (number,) in ids]
         named = [code.emit("less_equal", BOOL, code.number(0), number) for number in wide]
         starts = [
@@ -196,8 +195,11 @@ class LoopBuilder:
             code.emit("where", INT64, from_the_end, code.emit("add", INT64, index, extent), index),
         )
 
-    def _factorised(self, node: Node, operands: Sequence[Registers]) -> list[Registers]:
-        rows, first = self._rows, node.results[0]
+    def factorised(
+        self, node: Node, operands: Sequence[Registers], told: Shape | None = None
+    ) -> list[Registers]:
+        """A refusal gives its place in the batch `told`, if the node's own was flattened."""
+        rows, first = self.rows, node.results[0]
         batch: Shape = first.shape[:-2]
         require(
             first.dtype in FLOATS and all(rows.of(x.shape) == rows.of(batch) for x in node.inputs)
@@ -207,8 +209,7 @@ class LoopBuilder:
 
             def refusal(row: int, _: int, index: Shape = index) -> RefusalError:
                 place = int(np.dot(index, row_major(batch))) + row * rows.stride(batch)
-                name = FACTORISATIONS[node.op.name]
-                return unfit_matrix(name, np.unravel_index(place, batch)).at(node.origin)
+                return refusal_by(node, np.unravel_index(place, told or batch)).at(node.origin)
 
             one = Factorising(self.code, partial(self._refuse, refusal))
             for result, found in zip(

@@ -4,23 +4,28 @@ They follow LAPACK's conventions, since a factorisation may come from outside th
 by columns, and pivots count from 1.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import SupportsInt, TypeAlias
 
 import numpy as np
 
+from gradwire_ops.errors import Reason, RefusalError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.registers.code import LoopCode
 from gradwire_ops.plan.registers.memory import Registers, registers
-from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, INT32, DType
+from gradwire_ops.primitives.matrices import unfit_matrix
+from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, INT32
 
 _Matrix: TypeAlias = list[list[int]]
 
-# By the name of a primitive: the op that its refusal speaks of.
-FACTORISATIONS = {
-    **dict.fromkeys(["solve", "getrf", "getrs", "trtrs"], "solve"),
-    **dict.fromkeys(["cholesky", "potrf"], "cholesky"),
-}
+# The names of the primitives that it computes.
+FACTORISATIONS = ("getrf", "getrs", "potrf", "trtrs")
+
+
+def refusal_by(node: Node, index: Iterable[SupportsInt]) -> RefusalError:
+    """What one of those says of the matrix at `index` in its batch."""
+    reason: Reason = "not_positive_definite" if node.op.name == "potrf" else "singular"
+    return unfit_matrix(node.attrs.by, reason, index)
 
 
 class Factorising:
@@ -30,32 +35,26 @@ class Factorising:
         self._code, self._refuse, self._zero = code, refuse, code.number(0, FLOAT64)
 
     def run(self, node: Node, operands: Sequence[Registers]) -> list[Registers]:
-        name, by_rows = node.op.name, node.op.name in ("solve", "cholesky")
-        first, *others = (self._matrix(x if by_rows else x.T) for x in operands if x.ndim == 2)
-        is_transposed, more = getattr(node.attrs, "form", "N") == "T", []
+        name, more = node.op.name, []
+        first, *others = (self._matrix(x.T) for x in operands if x.ndim == 2)
         if name == "getrf":
             more = [registers((len(first),), [(pivot,) for pivot in self._lu(first)])]
-        elif name == "getrs":
-            self._use_lu(others[0], [pivot for (pivot,) in operands[2]], first, is_transposed)
-        elif name == "solve":
-            self._use_lu(first, self._lu(first), others[0], is_transposed=False)
-            first = others[0]
-        elif name == "trtrs":
-            triangle = _transposed(others[0]) if is_transposed else others[0]
-            self._substitute(triangle, first, is_lower=not is_transposed)
-        else:
+        elif name == "potrf":
             self._cholesky(first)
-        dtype = node.results[0].dtype
-        cells = [(self._cast(cell, dtype),) for row in first for cell in row]
-        result = registers((len(first), len(first[0])), cells)
-        return [result if by_rows else result.T, *more]
+        else:
+            matrix, is_transposed = others[0], node.attrs.form == "T"
+            for at in range(len(matrix)) if node.attrs.by else ():
+                self._refuse(self._code.emit("equal", BOOL, matrix[at][at], self._zero))
+            if name == "getrs":
+                self._use_lu(matrix, [pivot for (pivot,) in operands[2]], first, is_transposed)
+            else:
+                triangle = _transposed(matrix) if is_transposed else matrix
+                self._substitute(triangle, first, is_lower=node.attrs.lower != is_transposed)
+        cells = [(cell,) for row in first for cell in row]
+        return [registers((len(first), len(first[0])), cells).T, *more]
 
     def _matrix(self, x: Registers) -> _Matrix:
-        return [[self._cast(cell, FLOAT64) for (cell,) in row] for row in x]
-
-    def _cast(self, value: int, dtype: DType) -> int:
-        is_ready = self._code.instructions[value].dtype == dtype
-        return value if is_ready else self._code.emit("cast", dtype, value)
+        return [[cell for (cell,) in row] for row in x]
 
     def _do(self, op: str, *args: int) -> int:
         return self._code.emit(op, FLOAT64, *args)
@@ -74,9 +73,10 @@ class Factorising:
                 pivot = code.emit("where", INT32, wins, code.number(i + 1, INT32), pivot)
             pivots.append(pivot)
             self._swap(a, k, pivot)
-            self._refuse(code.emit("equal", BOOL, a[k][k], self._zero))
+            is_zero = code.emit("equal", BOOL, a[k][k], self._zero)
+            divisor = self._do("where", is_zero, code.number(1, FLOAT64), a[k][k])
             for row in a[k + 1 :]:
-                row[k] = self._do("divide", row[k], a[k][k])
+                row[k] = self._do("divide", row[k], divisor)
                 row[k + 1 :] = [self._less(row[j], row[k], a[k][j]) for j in range(k + 1, len(a))]
         return pivots
 

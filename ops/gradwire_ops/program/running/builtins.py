@@ -1,11 +1,15 @@
 """The functions that every program has: the ops, and those that exist only in programs."""
 
+import typing
 from collections.abc import Callable, Sequence
 from inspect import signature
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
+from gradwire_ops.catalog.declaring import attrs
+from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.operands import Weak, as_node, carrier_of
+from gradwire_ops.catalog.ops.shapes import split
 from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.errors import InvalidProgramError, RefusalError, quoted
 from gradwire_ops.primitives.casts import cast
@@ -15,7 +19,7 @@ from gradwire_ops.program.running.derivatives import differentiate
 from gradwire_ops.program.running.items import item_at
 from gradwire_ops.program.steps import Callee
 from gradwire_ops.program.text.expressions import DERIVATIVES
-from gradwire_ops.program.values.arguments import by_name
+from gradwire_ops.program.values.arguments import bind_attrs, by_name
 from gradwire_ops.program.values.folding import is_number
 from gradwire_ops.program.values.functions import Mapped, is_function
 from gradwire_ops.program.values.lists import Items
@@ -28,6 +32,10 @@ if TYPE_CHECKING:
 
 # Python's builtins compare their arguments. Ours reduce over an axis.
 _ELEMENTWISE_TWINS = {"max": "maximum", "min": "minimum"}
+_SPLITTING = (
+    Attr("sections", attrs.INTEGERS, "how many equal parts, or a list of the indices to cut at"),
+    Attr("axis", attrs.INTEGER, "the axis"),
+)
 
 
 def call_builtin(machine: "Machine", name: str, callee: Callee, arguments: Sequence[Any]) -> Any:
@@ -84,6 +92,14 @@ def _vmap(machine: "Machine", f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Ma
     return Mapped(f, in_axes, out_axes)
 
 
+def _split(machine: "Machine", x: Any, sections: Any, axis: Any = 0) -> Items:
+    given = bind_attrs("split", _SPLITTING, [sections, axis], ())
+    cuts: Any = given["sections"]
+    whole = as_node(as_dense(machine.graph, x))
+    parts = split(whole, cuts[0] if is_number(sections) else cuts, typing.cast(int, given["axis"]))
+    return Items(machine.journal, parts)
+
+
 def _len(machine: "Machine", items: Any) -> Any:
     if is_tensor(items) and items.shape:
         return items.shape[0]
@@ -122,5 +138,6 @@ _PYTHONS: dict[str, Callable[..., Any]] = {
     "int": _number(int, INT64),
     "float": _number(float, FLOAT64),
     "vmap": _vmap,
+    "split": _split,
 }
 FUNCTIONS = frozenset([*OPS_AND_ALIASES, *MAKERS, *DERIVATIVES, *_PYTHONS])

@@ -4,9 +4,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gradwire_ops.catalog.declaring.operands import Weak, as_node, unify
+from gradwire_ops.catalog.declaring.operands import Weak, as_node
 from gradwire_ops.catalog.numerics.floats import floor
-from gradwire_ops.catalog.ops.arithmetic import floor_quotient
 from gradwire_ops.errors import InvalidProgramError, UnsupportedDtypeError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.arithmetic import truth as is_nonzero
@@ -18,7 +17,7 @@ from gradwire_ops.program.values.lists import Items, is_sequence, items_of, leng
 from gradwire_ops.program.values.problems import NotConstantError
 from gradwire_ops.program.values.streams import Stream
 from gradwire_ops.program.values.tensors import as_dense, as_tensor, describe, is_plain, is_tensor
-from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, INT64, INTEGERS
+from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, INT64
 
 if TYPE_CHECKING:
     from gradwire_ops.program.running.machine import Machine
@@ -72,8 +71,6 @@ def operate(machine: "Machine", name: str, operands: Sequence[Any]) -> Any:
     values = [as_tensor(machine.graph, operand) for operand in operands]
     if name == "positive":
         return values[0]
-    if name == "floor_divide":
-        return _floor_divide(machine, values)
     are_counts = all(isinstance(value, Weak) and is_integer(value) for value in values)
     if name == "pow" and are_counts and (not is_number(operands[1]) or operands[1] < 0):
         return _whole_power(machine, *values)
@@ -143,15 +140,6 @@ def _test(machine: "Machine", name: str, x: Any, y: Any) -> bool:
     if not is_sequence(y) and not isinstance(y, Stream):
         raise InvalidProgramError(f"'in' looks in a list of constants, not in {describe(y)}")
     return any(_is_equal(machine, x, item) for item in machine.all_items(y))
-
-
-def _floor_divide(machine: "Machine", values: Sequence[Any]) -> Any:
-    if any(value.dtype not in INTEGERS for value in values):
-        raise InvalidProgramError(
-            "// is for plain numbers and integers only: for other tensors write floor(x / y)"
-        )
-    result = floor_quotient(*unify([as_dense(machine.graph, value) for value in values]))
-    return Weak(result) if all(isinstance(value, Weak) for value in values) else result
 
 
 def _whole_power(machine: "Machine", base: Any, exponent: Any) -> Weak:

@@ -44,7 +44,7 @@ class Widths:
 
     def follow(self, operands: Sequence[Any], result: T, is_chosen: bool = False) -> T:
         """Gives `result` back."""
-        for value in _tensors([result]) if isinstance(result, Items) else [result]:
+        for value in _tensors([result]) if isinstance(result, Items | tuple) else [result]:
             node = _node_of(value)
             if node is not None and not self._inputs.chosen:
                 self._follow(node, [_node_of(x) for x in _tensors(operands)], is_chosen)

@@ -37,7 +37,7 @@ from gradwire_ops.program.values.tensors import (
 from gradwire_ops.tensor.dense import MAX_RANK
 
 
-def apply_op(graph: Graph, op: Op, arguments: Sequence[Any], keywords: Sequence[str]) -> Value:
+def apply_op(graph: Graph, op: Op, arguments: Sequence[Any], keywords: Sequence[str]) -> Any:
     if op.inputs[0].variadic:
         tensors, rest = _variadic(op, arguments[: len(arguments) - len(keywords)])
         rest += arguments[len(arguments) - len(keywords) :]

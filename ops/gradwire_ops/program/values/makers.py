@@ -14,7 +14,7 @@ from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.primitives.arithmetic import aligned, equal, where
 from gradwire_ops.primitives.casts import cast
 from gradwire_ops.primitives.leaves import constant, iota
-from gradwire_ops.primitives.linalg import on_diagonal
+from gradwire_ops.primitives.matrices import on_diagonal
 from gradwire_ops.primitives.views import positions
 from gradwire_ops.program.values.arguments import bind_attrs, by_name
 from gradwire_ops.program.values.tensors import as_dense

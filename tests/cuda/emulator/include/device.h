@@ -20,7 +20,7 @@ unsigned long long exchange_in_warp(unsigned mask, unsigned long long bits, int 
 #define UNARY(name) double name(double); float name##f(float);
 #define BINARY(name) double name(double, double); float name##f(float, float);
 UNARY(fabs) UNARY(sqrt) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(erf) UNARY(erfc)
-UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(log2) UNARY(log10)
+UNARY(exp) UNARY(exp2) UNARY(cbrt) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(log2) UNARY(log10)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(fmod) BINARY(copysign)

@@ -5,18 +5,22 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import cupy
+import cupyx
 import numpy as np
 from cupy import cuda
 from cupy.cuda import runtime
 
 from gradwire_ops.backends.cuda.device import nvrtc
+from gradwire_ops.backends.cuda.device.cupy_solvers import CupySolvers
 from gradwire_ops.backends.cuda.device.driver import (
     THREADS,
     DeviceMemory,
     FatalGpuError,
     OutOfGpuMemoryError,
     Product,
+    Solvers,
 )
+from gradwire_ops.errors import DeviceUnavailableError
 from gradwire_ops.tensor.dense import Array, Shape
 from gradwire_ops.tensor.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DType
 
@@ -46,6 +50,7 @@ class CupyDriver:
         self.description = f"{properties['name'].decode()}, sm_{self.architecture}"
         self.memory: int = properties["totalGlobalMem"]
         self.xp: Any = cupy
+        self.solvers: Solvers = CupySolvers()
         self._number = number
 
     def create_stream(self) -> object:
@@ -105,6 +110,21 @@ class CupyDriver:
                 zero.ctypes.data,
                 *(output, columns, rows * columns, batches),
             )
+
+    @contextmanager
+    def libraries(self) -> Iterator[None]:
+        # A cached plan would keep its workspace, which belongs to this request.
+        cupy.fft.config.get_plan_cache().set_size(0)
+        try:
+            with cupyx.errstate(linalg="raise"), _starting_cublas():
+                yield
+        except ImportError as error:
+            raise DeviceUnavailableError(
+                f"a CUDA library could not be loaded ({error}); install gradwire's cuda13 or "
+                "cuda12 "
+                "extra again, or use device 'cpu'",
+                "device",
+            ) from None
 
     def mark(self) -> Callable[[], None]:
         event = cuda.Event(disable_timing=True)

@@ -55,6 +55,19 @@ class Product(NamedTuple):
     output: int
 
 
+class Solvers(Protocol):
+    """LAPACK's routines of these names, in place, on float64 [matrices, columns, rows]."""
+
+    def getrf(self, a: Any, pivots: Any) -> None: ...
+
+    def potrf(self, a: Any) -> Any:
+        """Of the lower triangle. It gives each matrix's status."""
+
+    def getrs(self, sides: Any, lu: Any, pivots: Any, transposed: bool) -> None: ...
+
+    def trtrs(self, sides: Any, triangles: Any, lower: bool, transposed: bool) -> None: ...
+
+
 class Driver(Protocol):
     """One GPU. `xp` is its array library.
 
@@ -64,6 +77,7 @@ class Driver(Protocol):
     description: str
     memory: int
     xp: Any
+    solvers: Solvers
 
     def create_stream(self) -> object: ...
 
@@ -94,6 +108,9 @@ class Driver(Protocol):
         """Either may be on the host, whose memory is in use until the copy has been waited for."""
 
     def multiply(self, product: Product) -> None: ...
+
+    def libraries(self) -> AbstractContextManager[None]:
+        """Around calls of `xp` and `solvers`. Within it a library that is missing is a refusal."""
 
     def mark(self) -> Callable[[], None]:
         """A function that waits for what has been queued so far."""

@@ -34,7 +34,7 @@ class PatternCache:
 def recipe_of(node: Node) -> tuple[Node, Hashable] | None:
     """The one input pattern that decides `node`, and how, in terms that hold in any graph."""
     steps = []
-    while node.op.form is Form.HOST and len(node.inputs) == 1:
+    while node.op.form in (Form.HOST, Form.RESULT) and len(node.inputs) == 1:
         steps.append((node.op, node.attrs, node.dtype, node.shape))
         node = node.inputs[0]
     return (node, tuple(steps)) if node.op is INPUT and node.dtype == OPAQUE else None

@@ -1,4 +1,4 @@
-"""Library calls on a GPU: our own routines, cuBLAS, and for the rest CuPy."""
+"""Library calls on a GPU: our own routines, cuBLAS and cuSOLVER, and for the rest CuPy."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -7,6 +7,8 @@ from math import prod
 from gradwire_ops.backends.cuda.device.buffers import Buffers
 from gradwire_ops.backends.cuda.device.driver import DeviceMemory, Matrices, Product
 from gradwire_ops.backends.cuda.routines import scans, segments
+from gradwire_ops.backends.cuda.routines.solvers import call_solver
+from gradwire_ops.backends.factorising import ROUTINES
 from gradwire_ops.backends.reference import evaluate
 from gradwire_ops.errors import OverBudgetError
 from gradwire_ops.graph.primitive import Primitive
@@ -23,13 +25,19 @@ from gradwire_ops.tensor.dtypes import COMPLEX128
 _LARGEST_EXTENT = 2**31 - 1
 
 
-def call_on_device(call: LibraryCall, buffers: Buffers) -> DeviceMemory:
-    return _ROUTINES.get(call.node.op, _in_cupy)(call, buffers)
+def call_on_device(call: LibraryCall, buffers: Buffers) -> list[DeviceMemory]:
+    """The memory of each result."""
+    if call.node.op in ROUTINES:
+        return call_solver(call, buffers)
+    routine = _ROUTINES.get(call.node.op)
+    return [routine(call, buffers)] if routine else _in_cupy(call, buffers)
 
 
-def _in_cupy(call: LibraryCall, buffers: Buffers) -> DeviceMemory:
-    operands = map(buffers.array, call.operands)
-    return buffers.adopt(evaluate(buffers.session.driver.xp, call.node, *operands))
+def _in_cupy(call: LibraryCall, buffers: Buffers) -> list[DeviceMemory]:
+    node, driver = call.node, buffers.session.driver
+    with driver.libraries():
+        found = evaluate(driver.xp, node, *map(buffers.array, call.operands))
+    return list(map(buffers.adopt, found if node.parts else [found]))
 
 
 def _cumsum(call: LibraryCall, buffers: Buffers) -> DeviceMemory:
@@ -50,7 +58,7 @@ def _segment_sum(call: LibraryCall, buffers: Buffers) -> DeviceMemory:
 def _root(call: LibraryCall, buffers: Buffers) -> DeviceMemory:
     """CuPy's loses digits for complex denormals, so those are scaled up first, by parts."""
     if call.node.dtype != COMPLEX128:
-        return _in_cupy(call, buffers)
+        return _in_cupy(call, buffers)[0]
     xp, z = buffers.session.driver.xp, buffers.array(call.operands[0])
     scale = xp.where(xp.abs(z) < 2.0**-1000, 2.0**54, 1.0)
     root = z.copy()
