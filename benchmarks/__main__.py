@@ -14,7 +14,7 @@ from benchmarks.report import draw_chart, header, table_line
 from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from tests.server.process import Server
 
-SECTIONS = ("compute", "models", "loops", "matrices", "sparse", "wire")
+SECTIONS = ("compute", "models", "loops", "matrices", "catalogue", "sparse", "wire")
 
 _ROOMY = ("--max-memory", "4GiB", "--max-store", "5GiB")
 _TENFOLD_NEEDS = 18 * 2**30
@@ -54,12 +54,15 @@ def _rows(section: str, scale: float, options: argparse.Namespace) -> Iterator[R
 
         yield from matrices.rows(tenfold=not options.quick)
         return
-    from benchmarks import compute, loops, models, sparse
+    from benchmarks import catalogue, compute, loops, models, sparse
 
     if section in ("models", "loops"):
         yield from (models if section == "models" else loops).rows()
         return
     with Server(*_ROOMY) as server, gradwire.Client(server.url) as gw:
+        if section == "catalogue":
+            yield from catalogue.rows(gw)
+            return
         if section == "sparse":
             yield from sparse.sparse_rows(gw, scale)
             return

@@ -1,4 +1,4 @@
-"""Every elementwise function with its first and second derivatives, in mpmath.
+"""The elementary functions with their first and second derivatives, in mpmath.
 
 The forms do not cancel, so a few hundred bits serve at any input. A form gives `None` or a
 complex number where it has no real value. `test_oracle` holds them to numerical differentiation.
@@ -20,12 +20,19 @@ class Function(NamedTuple):
     """`forms` gives f, f', f''; for two inputs f, fx, fy, fxx, fxy, fyy.
 
     One that `jumps` has no condition number there, so it gets no allowance for one anywhere.
+    `landmarks` are its own hard places, and a `positive` one is sampled above 0 only. Given `only`,
+    the forms are those derivatives instead. `higher` gives the third and fourth, where differences
+    would take too long.
     """
 
     source: str
     forms: Callable[..., tuple]
     inputs: str = "x"
     jumps: bool = False
+    landmarks: tuple[float, ...] = ()
+    positive: bool = False
+    higher: Callable[..., tuple] | None = None
+    only: tuple[str, ...] = ()
 
     @property
     def name(self):
@@ -34,16 +41,17 @@ class Function(NamedTuple):
     @property
     def derivatives(self):
         """By the inputs that each is taken with respect to, in the order of `forms`."""
-        return ("", "x", "xx") if self.inputs == "x" else ("", "x", "y", "xx", "xy", "yy")
+        usual = ("", "x", "xx") if self.inputs == "x" else ("", "x", "y", "xx", "xy", "yy")
+        return self.only or usual
 
 
-def _sigmoid(x):
+def sigmoid(x):
     up, down = 1 / (1 + mp.exp(-x)), 1 / (1 + mp.exp(x))
     return up, up * down, -up * down * mp.tanh(x / 2)
 
 
 def _softplus(x):
-    return max(x, 0) + mp.log1p(mp.exp(-abs(x))), *_sigmoid(x)[:2]
+    return max(x, 0) + mp.log1p(mp.exp(-abs(x))), *sigmoid(x)[:2]
 
 
 def _log_sigmoid(x):
@@ -62,7 +70,7 @@ def _erf(x):
     return mp.erf(x) if abs(x) < _FAR else mp.sign(x), -slope, -bend
 
 
-def _normal_cdf(x):
+def normal_cdf(x):
     value, slope, bend = _erfc(-x / mp.sqrt(2))
     return value / 2, -slope / mp.sqrt(8), bend / 4
 
@@ -122,8 +130,8 @@ def _hypot(x, y):
 
 
 def _logaddexp(x, y):
-    share, bend, _ = _sigmoid(x - y)
-    return max(x, y) + _softplus(-abs(x - y))[0], share, _sigmoid(y - x)[0], bend, -bend, bend
+    share, bend, _ = sigmoid(x - y)
+    return max(x, y) + _softplus(-abs(x - y))[0], share, sigmoid(y - x)[0], bend, -bend, bend
 
 
 def _remainder(x, y):
@@ -140,6 +148,7 @@ def _choosing(takes_x):
 
 _UNARY = {
     "exp": lambda x: (mp.exp(x),) * 3,
+    "exp2": lambda x: tuple(mp.power(2, x) * mp.ln2**n for n in range(3)),
     "expm1": lambda x: (mp.expm1(x), mp.exp(x), mp.exp(x)),
     "log": _logarithm(mp.e),
     "log2": _logarithm(2),
@@ -161,27 +170,32 @@ _UNARY = {
     ),
     "erf": _erf,
     "erfc": _erfc,
-    "sigmoid": _sigmoid,
+    "sigmoid": sigmoid,
     "log_sigmoid": _log_sigmoid,
     "softplus": _softplus,
-    "silu": _times_x(_sigmoid),
-    "gelu": _times_x(_normal_cdf),
+    "silu": _times_x(sigmoid),
+    "gelu": _times_x(normal_cdf),
     "elu": lambda x: (x, 1, 0) if x > 0 else (mp.expm1(x), mp.exp(x), mp.exp(x)),
     "relu": lambda x: (x, 1, 0) if x > 0 else (0, 0, 0),
     "leaky_relu": lambda x: (x, 1, 0) if x > 0 else (x / 100, mp.mpf(1) / 100, 0),
     "sqrt": _power(0.5),
     "rsqrt": _power(-0.5),
+    "cbrt": lambda x: tuple(
+        c * mp.sign(x) * mp.cbrt(abs(x)) / x**n / 9 for n, c in enumerate((9, 3, -2))
+    ),
     "square": _power(2),
     "reciprocal": _power(-1),
     "negative": lambda x: (-x, -1, 0),
     "abs": lambda x: (abs(x), mp.sign(x), 0),
 }
 _STEPS = {"sign": mp.sign, "floor": mp.floor, "ceil": mp.ceil, "round": mp.nint}
+_STEPS["trunc"] = lambda x: mp.sign(x) * mp.floor(abs(x))
 _BINARY = {
     "add": lambda x, y: (x + y, 1, 1, 0, 0, 0),
     "subtract": lambda x, y: (x - y, 1, -1, 0, 0, 0),
     "multiply": lambda x, y: (x * y, y, x, 0, 1, 0),
     "divide": lambda x, y: (x / y, 1 / y, -x / y**2, 0, -1 / y**2, 2 * x / y**3),
+    "copysign": lambda x, y: (abs(x) * mp.sign(y), mp.sign(x * y), 0, 0, 0, 0),
     "pow": _pow,
     "atan2": _atan2,
     "hypot": _hypot,
@@ -190,7 +204,7 @@ _BINARY = {
     **{name: _choosing(lambda x, y: x < y) for name in ("minimum", "fmin")},
 }
 
-OPS = [
+ELEMENTARY = [
     *(Function(f"{name}(x)", forms) for name, forms in _UNARY.items()),
     *(
         Function(f"{name}(x)", lambda x, f=f: (f(x), 0, 0), jumps=True)
@@ -198,6 +212,7 @@ OPS = [
     ),
     *(Function(f"{name}(x, y)", forms, "xy") for name, forms in _BINARY.items()),
     Function("remainder(x, y)", _remainder, "xy", jumps=True),
+    Function("floor_divide(x, y)", lambda x, y: (-_remainder(x, y)[2], *[0] * 5), "xy", jumps=True),
 ]
 # An exponent that is written out takes other routes than one that is sent.
 WRITTEN_POWERS = [

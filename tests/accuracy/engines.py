@@ -64,3 +64,14 @@ def derivatives(engine, source, inputs, every_mode=True):
         for y in inputs:
             nested = run(engine, f"grad({source}, {y})", "jvp", along)
             yield "".join(sorted(x + y)), f"jvp along {x} of grad", nested["tangent_out"]
+
+
+def higher_derivatives(engine, function, inputs):
+    """Yields (the inputs differentiated by, the result) for each of `function.derivatives`."""
+    lines = {"d": f"d = {function.source}"}
+    for by in function.derivatives:
+        for order in range(len(by)):
+            lines[by[: order + 1]] = f"d{by[: order + 1]} = grad(d{by[:order]}, {by[order]})"
+    names = ", ".join(f"d{by}" for by in function.derivatives)
+    found = run(engine, "\n".join([*lines.values(), f"return {names}"]), "forward", inputs)
+    return zip(function.derivatives, found.values(), strict=True)

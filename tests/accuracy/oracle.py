@@ -8,7 +8,7 @@ import numpy as np
 from tests.accuracy.closed_forms import mp
 from tests.accuracy.points import points_for
 
-BOUND = 8
+BOUND, HIGHER_BOUND = 8, 32
 _NUDGE = mp.mpf(2) ** -100
 
 

@@ -24,10 +24,10 @@ def points_for(function, dtype, count):
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
         if function.inputs == "x":
-            columns = [_singles(rng, np.finfo(dtype), count)]
+            columns = [_singles(rng, np.finfo(dtype), count, function)]
         else:
-            columns = _pairs(rng, np.finfo(dtype), count, function.name)
-        table = np.array(columns).astype(dtype)
+            columns = _pairs(rng, np.finfo(dtype), count, function)
+        table = (np.abs if function.positive else np.array)(columns).astype(dtype)
     return tuple(table[:, (np.isfinite(table) & (table != 0)).all(axis=0)].copy())
 
 
@@ -45,7 +45,7 @@ def _beside(rng, info, centres):
     return centres * (1 + _signs(rng, count) * 2 ** -rng.uniform(1, info.nmant + 1, count))
 
 
-def _singles(rng, info, count):
+def _singles(rng, info, count, function):
     ends = np.array([info.smallest_normal, info.max], np.float64)
     logs = abs(np.log(ends))
     # Where a power, an exponential or a Gaussian leaves the range.
@@ -60,7 +60,7 @@ def _singles(rng, info, count):
             rng.uniform(0, 1.2 * logs[0], share // 2),
             rng.choice(tails, share) * rng.uniform(0.97, 1.08, share),
             rng.choice(roots, share) * 2 ** rng.uniform(-2, 2, share) ** 3,
-            _beside(rng, info, rng.choice(_LANDMARKS, share)),
+            _beside(rng, info, rng.choice(_LANDMARKS + function.landmarks, share)),
             _beside(rng, info, np.ones(share // 2)),
         ]
     )
@@ -68,8 +68,8 @@ def _singles(rng, info, count):
     return np.concatenate([sizes * _signs(rng, len(sizes)), fixed, -fixed])
 
 
-def _pairs(rng, info, count, name):
-    x = _singles(rng, info, count // 5)
+def _pairs(rng, info, count, function):
+    x, name = _singles(rng, info, count // 5, function), function.name
     count = len(x)
     signs = _signs(rng, count)
     pairs = [
@@ -90,6 +90,8 @@ def _pairs(rng, info, count, name):
         ]
     elif name == "logaddexp":
         pairs += [(x, x + reach * math.log(2)), (-abs(x), np.log(-np.expm1(-abs(x))))]
+    elif name == "betaln":
+        pairs += [tuple(2 ** rng.uniform(-3, 6, (2, count))) for _ in range(2)]
     else:
         edge = signs * 2 ** rng.uniform(0, info.nmant, count) * info.smallest_subnormal
         pairs += [(edge, x), (x, edge), (edge, signs * 2 ** (reach / 8)), (x, signs * 4 / edge)]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from gradwire_ops.catalog.registry import OPS as CATALOGUE
-from tests.accuracy.closed_forms import OPS, WRITTEN_POWERS
+from tests.accuracy.closed_forms import WRITTEN_POWERS
 from tests.accuracy.engines import ENGINES, FLOATS, OTHER_TARGETS, derivatives, run
+from tests.accuracy.functions import OPS
 from tests.accuracy.oracle import BOUND, sampled, truths_at
 
 MODEST, DENSE = 160, 8000
@@ -56,7 +57,7 @@ def test_no_elementwise_function_is_left_out():
     copies = {"where", "clip", "real", "imag", "conj", "astype", "stop_gradient"}
     constants = {"zeros_like", "ones_like"}
     functions = {op.name for op in CATALOGUE.values() if op.elementwise and op.differentiable}
-    assert functions - copies - constants == {function.name for function in OPS}
+    assert functions - copies - constants == {function.name.split("(")[0] for function in OPS}
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.accuracy.closed_forms import OPS, WRITTEN_POWERS, mp
+from tests.accuracy.closed_forms import mp
+from tests.accuracy.functions import BY_NAME, higher
 from tests.accuracy.oracle import BOUND, sampled, truths_at
-
-BY_NAME = {function.name: function for function in OPS + WRITTEN_POWERS}
 
 
 @pytest.mark.parametrize("name", BY_NAME)
@@ -20,6 +19,13 @@ def test_closed_forms_agree_with_differences(name):
             assert abs(claimed - numerical) <= 1e-25 * (1 + abs(claimed)), (by, point)
             compared += 1
     assert compared >= len(function.derivatives)
+
+
+def test_higher_derivatives_are_right_at_the_ends_of_the_range():
+    for x in map(mp.mpf, (1e-300, 0.7, 1e300)):
+        found = higher(BY_NAME["log"]).forms(x) + higher(BY_NAME["cos"]).forms(x)
+        for got, want in zip(found, (2 / x**3, -6 / x**4, mp.sin(x), mp.cos(x)), strict=True):
+            assert abs(got / want - 1) < 1e-40
 
 
 def test_errors_are_in_ulp_over_the_condition_number():

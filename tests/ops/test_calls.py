@@ -73,7 +73,12 @@ def test_refusals_name_their_cause(target, mode, inputs, fields, refusal, words)
         ("astype", {"x": [1j]}, {"dtype": "float32"}, "attrs.dtype"),
         ("einsum", {"x0": [1], "x1": [1]}, {"equation": "i,ij"}, "inputs.x1"),
         ("einsum", {"x0": [1, 2], "x1": [1, 2, 3]}, {"equation": "i,i"}, "inputs.x1"),
-        ("matmul", {"x": [1.0], "y": coo((1, 1), [(0, 0)], [1.0])}, {}, "inputs.y"),
+        (
+            "matmul",
+            {"x": coo((1, 1), [(0, 0)], [1.0]), "y": coo((1, 1), [(0, 0)], [1.0])},
+            {},
+            "inputs.y",
+        ),
         ("solve", {"x": [[0.0]], "y": [1.0]}, {}, "inputs.x"),
         ("max", {"x": []}, {}, "inputs.x"),
     ],

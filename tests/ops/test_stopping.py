@@ -14,7 +14,7 @@ from gradwire_ops.backends.cpu.routines import blas, lapack
 from gradwire_ops.backends.cpu.runtime import linker
 from gradwire_ops.errors import InvalidRequestError, StoppedError
 from gradwire_ops.interruption import interruptible
-from gradwire_ops.primitives import linalg
+from gradwire_ops.primitives import matrices
 from gradwire_ops.run.runtime import Runtime
 from tests.ops.running import assert_equal, forward, on_both_engines, prepare, traced_peak
 
@@ -49,7 +49,7 @@ def short_pieces(monkeypatch):
     monkeypatch.setattr(tiling, "LARGEST_TILE", 2**20)
     monkeypatch.setattr(long_calls, "_LONGEST_CALL", 10)
     monkeypatch.setattr(long_calls, "_BLOCK", 12)
-    monkeypatch.setattr(linalg, "_LONGEST_CALL", 2**13)
+    monkeypatch.setattr(matrices, "_LONGEST_CALL", 2**13)
 
 
 def numbers(shape, dtype, seed=0):
@@ -182,7 +182,7 @@ def test_sums_of_tiles_stay_within_the_estimate(monkeypatch, runtime, engine):
 
 @on_both_engines
 @pytest.mark.parametrize("op", ["solve", "cholesky"])
-@pytest.mark.parametrize("shape", [(3, 20, 400, 400), (2**22, 1, 1)])
+@pytest.mark.parametrize("shape", [(3, 20, 400, 400), (2**16, 8, 8)])
 def test_a_batch_of_factorisations_stops_part_way(monkeypatch, engine, op, shape):
     context, given = RunContext(), []
 

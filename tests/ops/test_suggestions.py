@@ -15,8 +15,8 @@ MEANT = (
     "sigmiod:sigmoid smu:sum Softmax:softmax sofmax:softmax matmult:matmul exo:None tnah:tanh "
     "norm:vector_norm cat:concat concatenate:concat clamp:clip arcsin:asin power:pow mul:multiply "
     "unsqueeze:expand_dims permute:transpose reduce_sum:sum np.linalg.solve:solve pmax:maximum "
-    "lgamma:None eigh:None svd:None inv:None det:None diag:None sort:None sinc:None erfinv:None "
-    "logit:None trace:None digamma:None conv:None fft:None outer:None dim:None p:None q:None"
+    "gammaln:lgamma conv2d:conv eig:None lu:None erfi:None fft2:None gamma:None logm:None "
+    "median:None kron:None dim:None p:None q:None"
 )
 
 

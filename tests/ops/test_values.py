@@ -2,9 +2,9 @@
 
 import math
 
+import mpmath
 import numpy as np
 import pytest
-import scipy.linalg
 import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +21,13 @@ _IN_SCIPY = (
     *("digamma", "betaln", "erfinv", "erfcx", "ndtr", "log_ndtr", "ndtri", "logit", "xlogy"),
     *("xlog1py", "i0e", "i1e"),
 )
+
+
+def _expm(x):
+    with mpmath.workdps(40):
+        return np.array(mpmath.expm(mpmath.matrix(x.tolist())).tolist(), float) if x.size else x
+
+
 ORACLES = {
     "concat": lambda *xs, axis=0: np.concatenate(xs, axis),
     "stack": lambda *xs, axis=0: np.stack(xs, axis),
@@ -49,7 +56,7 @@ ORACLES = {
     ),
     "lstsq": lambda x, y: np.linalg.pinv(x) @ y,
     "solve_triangular": lambda x, y, lower: np.linalg.solve(np.tril(x) if lower else np.triu(x), y),
-    "expm": scipy.linalg.expm,
+    "expm": np.vectorize(_expm, [float], signature="(n,n)->(n,n)"),
     "polygamma": lambda x, n: scipy.special.polygamma(n, x),
     "lgamma": scipy.special.gammaln,
     **{name: getattr(scipy.special, name) for name in _IN_SCIPY},

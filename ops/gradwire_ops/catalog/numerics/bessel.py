@@ -4,7 +4,7 @@ import math
 from decimal import Decimal
 from functools import partial
 
-from gradwire_ops.catalog.numerics.fitting import PI, Fit
+from gradwire_ops.catalog.numerics.fitting import PI, Fit, squeezed, unsqueezed
 from gradwire_ops.catalog.numerics.towers import over_powers, tower
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.arithmetic import equal, sqrt, where
@@ -31,7 +31,7 @@ def _exact(kind: int, x: Decimal, order: int) -> Decimal:
 
 
 def _near(kind: int, v: Decimal, order: int) -> Decimal:
-    x = 1 / v - _PIVOT
+    x = unsqueezed(v, _PIVOT)
     return _exact(kind, x, order) * (x + 1) ** (order + 1) * ((x + 1) / x if order < kind else 1)
 
 
@@ -39,14 +39,14 @@ def _far(kind: int, v: Decimal, order: int) -> Decimal:
     return _exact(kind, 1 / v, order) / (v**order * v.sqrt())
 
 
-_NEAR_FITS = [Fit(partial(_near, kind), 1 / (_FAR + _PIVOT), 1 / _PIVOT) for kind in (0, 1)]
+_NEAR_FITS = [Fit(partial(_near, kind), 0, _FAR / (_FAR + _PIVOT)) for kind in (0, 1)]
 _FAR_FITS = [Fit(partial(_far, kind), 0, 1 / _FAR) for kind in (0, 1)]
 
 
 def _value(kind: int, x: Node, order: int, tolerance: float) -> Node:
     size = abs(x)
     near = over_powers(
-        _NEAR_FITS[kind].at(1 / (size + _PIVOT), order, tolerance), size + 1, order + 1
+        _NEAR_FITS[kind].at(squeezed(size, _PIVOT), order, tolerance), size + 1, order + 1
     )
     near = near * (size / (size + 1)) if order < kind else near
     far = over_powers(_FAR_FITS[kind].at(1 / size, order, tolerance) / sqrt(size), size, order)

@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from decimal import Context, Decimal, localcontext
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from gradwire_ops.graph.node import Node
 from gradwire_ops.interruption import checkpoint
+from gradwire_ops.primitives.arithmetic import where
 
 PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494459230781640628620899")
 
@@ -20,7 +22,10 @@ _DIGITS, _DIGITS_PER_ORDER = 70, 12
 
 
 class Fit(NamedTuple):
-    """`function(v, order)` for v from `low` to `high`. It should vary by a small factor only."""
+    """`function(v, order)` for v from `low` to `high`. It should vary by a small factor only.
+
+    Its value at `low` is added last, so near there it is as good as exact.
+    """
 
     function: Callable[[Decimal, int], Decimal]
     low: float
@@ -28,7 +33,18 @@ class Fit(NamedTuple):
 
     def at(self, v: Node, order: int, tolerance: float) -> Node:
         """`tolerance` is relative to the function's largest value."""
-        return polynomial(v - (self.low + self.high) / 2, _coefficients(self, order, tolerance))
+        start, slopes = _coefficients(self, order, tolerance)
+        rise = v - self.low if self.low else v
+        return rise * polynomial(v - (self.low + self.high) / 2, slopes) + start
+
+
+def squeezed(x: Node, pivot: int) -> Node:
+    """x / (x + pivot), which takes all from 0 to infinity to between 0 and 1."""
+    return where(x > 2.0**80, 1, x / (x + pivot))
+
+
+def unsqueezed(v: Decimal, pivot: int) -> Decimal:
+    return pivot * v / (1 - v)
 
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
@@ -41,14 +57,16 @@ def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
 
 
 @cache
-def _coefficients(fit: Fit, order: int, tolerance: float) -> list[float]:
+def _coefficients(fit: Fit, order: int, tolerance: float) -> tuple[float, list[float]]:
+    """The value at `low`, and the mean slope from there, in powers of v less the centre."""
     with localcontext(Context(prec=_DIGITS + _DIGITS_PER_ORDER * order)):
         centre, radius = Decimal((fit.low + fit.high) / 2), Decimal((fit.high - fit.low) / 2)
         points = [Decimal(math.cos(math.pi * (k + 0.5) / _NODES)) for k in range(_NODES)]
         values = [fit.function(centre + radius * t, order) for t in points]
         checkpoint()
-        terms = _economised(_through(points, values), Decimal(tolerance) * max(map(abs, values)))
-        return [float(term / radius**power) for power, term in enumerate(terms)]
+        *slopes, start = accumulate(reversed(_through(points, values)), lambda rest, c: c - rest)
+        terms = _economised(slopes[::-1], Decimal(tolerance) * max(map(abs, values)))
+        return float(start), [float(term / radius ** (n + 1)) for n, term in enumerate(terms)]
 
 
 def _through(points: Sequence[Decimal], values: Sequence[Decimal]) -> list[Decimal]:

@@ -146,7 +146,7 @@ def _rise_above_0(x: Node, y: Node, n: int, tolerance: float) -> Node:
     """Term by term, with x**-m - (x + y)**-m as a product."""
     shift, terms = _shift(n + 1, tolerance / 16)
     # A share that is denormal would lose digits before it is divided up again.
-    lift = where((y < 2.0**-900) & (x > 2.0**-700), 2.0**100, y.filled(1))
+    lift = where(y < x * 2.0**-900, 2.0**100, y.filled(1))
 
     def parts(z: Node, powers: int) -> tuple[Node, list[Node]]:
         half = where(z > 1, 0.5, z.filled(1))  # So that the sum stays in range.

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from decimal import Decimal
 
-from gradwire_ops.catalog.numerics.fitting import PI, Fit, polynomial
+from gradwire_ops.catalog.numerics.fitting import PI, Fit, polynomial, squeezed, unsqueezed
 from gradwire_ops.catalog.numerics.towers import over_powers, tower
 from gradwire_ops.catalog.ops.exponentials import exp, log, log1p
 from gradwire_ops.graph.node import Node
@@ -43,13 +43,13 @@ def _offset(order: int) -> float:
 
 
 def _scaled_erfcx(v: Decimal, order: int) -> Decimal:
-    x = 1 / v - _PIVOT
+    x = unsqueezed(v, _PIVOT)
     return _exact_erfcx(x, order)[-1] * (x + Decimal(_offset(order))) ** (order + 1)
 
 
 def _scaled_log_erfcx(v: Decimal, order: int) -> Decimal:
     """Derivatives of a logarithm follow from the function's as cumulants do from moments."""
-    x = 1 / v - _PIVOT
+    x = unsqueezed(v, _PIVOT)
     moments, cumulants = _exact_erfcx(x, order), [Decimal(0)]
     for n in range(1, order + 1):
         known = sum(math.comb(n - 1, k - 1) * cumulants[k] * moments[n - k] for k in range(1, n))
@@ -72,14 +72,14 @@ def _inverse_over_x(w: Decimal, order: int) -> Decimal:
     return y / x
 
 
-_ERFCX_FIT = Fit(_scaled_erfcx, 0, 1 / _PIVOT)
-_LOG_ERFCX_FIT = Fit(_scaled_log_erfcx, 0, 1 / _PIVOT)
+_ERFCX_FIT = Fit(_scaled_erfcx, 0, 1)
+_LOG_ERFCX_FIT = Fit(_scaled_log_erfcx, 0, 1)
 _CENTRE_FIT = Fit(_inverse_over_x, 0, _TAIL)
 _TAIL_FIT = Fit(lambda v, _: _exact_inverse(v**-4)[1] * v * v, _LAST**-0.25, _TAIL**-0.25)
 
 
 def _erfcx_above_0(x: Node, order: int, tolerance: float) -> Node:
-    scaled = _ERFCX_FIT.at(1 / (x + _PIVOT), order, tolerance)
+    scaled = _ERFCX_FIT.at(squeezed(x, _PIVOT), order, tolerance)
     return over_powers(scaled, x + _offset(order), order + 1)
 
 
@@ -123,7 +123,7 @@ def _log_ndtr(x: Node, order: int, tolerance: float) -> Node:
     elif order == 1:
         below = where(z > 1e10, -x, math.sqrt(2 / math.pi) / scaled)
     else:
-        fitted = _LOG_ERFCX_FIT.at(1 / (z + _PIVOT), order, tolerance)
+        fitted = _LOG_ERFCX_FIT.at(squeezed(z, _PIVOT), order, tolerance)
         below = over_powers(fitted, z + _offset(order), order) - (order == 2)
     return where(x <= 0, below, _log_ndtr_above_0(x, order, scaled))
 

@@ -7,7 +7,14 @@ from typing import Any
 from gradwire_ops.catalog.declaring.declaration import Operand
 from gradwire_ops.catalog.declaring.families import EVERY_LAYOUT, POSITIVE, Family, Y
 from gradwire_ops.catalog.declaring.operands import Value, Weak, carrier_of, unify
-from gradwire_ops.catalog.numerics.floats import by_precision, by_squaring, floor, is_finite, libm
+from gradwire_ops.catalog.numerics.floats import (
+    by_precision,
+    by_squaring,
+    floor,
+    is_finite,
+    is_infinite,
+    libm,
+)
 from gradwire_ops.catalog.numerics.kinks import smooth_power, smooth_variable_power
 from gradwire_ops.catalog.ops.exponentials import log
 from gradwire_ops.errors import UnsupportedDtypeError
@@ -182,7 +189,7 @@ _RSQRT = formula(
 _CBRT = libm("cbrt", lambda t, out, x: t * apply(_CBRT_SLOPE, x))
 _CBRT_SLOPE: Elementwise = formula(
     "cbrt_slope",
-    lambda x: (1 / 3) / ((root := apply(_CBRT, x)) * root),
+    lambda x: where(equal(x, 0) | is_infinite(x), 1 / abs(x), apply(_CBRT, x) / x / 3),
     lambda t, out, x: t * (-2 / 3 * out / x),
 )
 
