@@ -20,6 +20,7 @@ from gradwire_ops.plan.control import plan_loop
 from gradwire_ops.plan.costs import scattered_work, work_of
 from gradwire_ops.plan.kernel import Launch, LibraryCall, Loop, Plan
 from gradwire_ops.plan.layout import short_axes_first
+from gradwire_ops.plan.registers.batches import with_batch_kernels
 from gradwire_ops.plan.registers.choice import with_loop_kernels
 from gradwire_ops.plan.storage import MOST_IN_A_KERNEL, Abilities, Storage, own_cost
 from gradwire_ops.plan.strided import View, whole
@@ -41,7 +42,7 @@ def fuse(outputs: Sequence[Node], abilities: Abilities) -> Plan:
 
 
 def _plan_body(abilities: Abilities, body: Body, arguments: Sequence[View]) -> Plan:
-    body = with_loop_kernels(body) if abilities.fuses else body
+    body = with_batch_kernels(with_loop_kernels(body)) if abilities.fuses else body
     given = dict(zip(body.parameters, arguments, strict=True))
     plan_loop_once = cache(partial(plan_loop, plan_body=partial(_plan_body, abilities)))
     fused = partial(_fused, body.results, given, plan_loop_once)

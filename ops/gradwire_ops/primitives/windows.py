@@ -13,7 +13,7 @@ from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form, Linear, Rounding
 from gradwire_ops.graph.shaping import Groups, IndexValues, Shaping, moved_from, numbered
 from gradwire_ops.primitives.indexing import scatter_sum
-from gradwire_ops.primitives.leaves import iota
+from gradwire_ops.primitives.leaves import CONSTANT, iota, refilled
 from gradwire_ops.primitives.views import (
     matrix_transpose,
     pad,
@@ -46,6 +46,8 @@ Slides = tuple[Slide, ...]
 
 
 def windows(x: Node, slides: Slides) -> Node:
+    if x.op is CONSTANT:
+        return refilled(x, _windows_shape(WINDOWS.named(slides=slides), x))
     return WINDOWS(x, slides=slides)
 
 

@@ -10,13 +10,13 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from gradwire_ops.graph.node import Node
+from gradwire_ops.graph.node import Node, Term
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.primitives.arithmetic import where
 
 PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494459230781640628620899")
 
-_NODES = 44
+_NODES, _BY_HORNER = 44, 4
 # A derivative's recurrence may cancel so many digits for each order.
 _DIGITS, _DIGITS_PER_ORDER = 70, 12
 
@@ -48,12 +48,28 @@ def unsqueezed(v: Decimal, pivot: int) -> Decimal:
 
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
-    """The constant term comes first."""
-    *lower, highest = coefficients
-    total = x.filled(highest)
-    for coefficient in reversed(lower):
-        total = total * x + coefficient if coefficient else total * x
-    return total
+    """The constant term comes first.
+
+    The lowest terms decide the rounding, and follow Horner's rule. The rest go in pairs, and pairs
+    of pairs, which a processor can work on side by side.
+    """
+    terms: list[Term] = list(coefficients[_BY_HORNER:])
+    power = x
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [*(_step(power, high, low) for low, high in pairs), *terms[len(terms) // 2 * 2 :]]
+        power = power * power
+    total: Term = terms[0] if terms else 0
+    for coefficient in reversed(coefficients[:_BY_HORNER]):
+        total = _step(x, total, coefficient)
+    return total if isinstance(total, Node) else x.filled(total)
+
+
+def _step(x: Node, high: Term, low: Term) -> Term:
+    """x * high + low. A term that is 0 is left out, since x may be infinite."""
+    if not high:
+        return low
+    return x * high + low if low else x * high
 
 
 @cache

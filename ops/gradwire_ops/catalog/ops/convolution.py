@@ -12,7 +12,7 @@ from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Operand, Sample
 from gradwire_ops.catalog.declaring.families import Family, X, without
 from gradwire_ops.catalog.declaring.operands import Dense, as_node, unify_present
-from gradwire_ops.catalog.ops.indexing import pick_first_largest
+from gradwire_ops.catalog.numerics.first_largest import first_largest
 from gradwire_ops.errors import InvalidRequestError, ShapeMismatchError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.arithmetic import where
@@ -217,9 +217,7 @@ def _max_pool(x: Dense, **settings: Any) -> Node:
     pool = _Pooling("max_pool", values, **settings)
     inside = _padded(values.filled(True, BOOL), pool.all_margins)
     padded = where(inside, _padded(values, pool.all_margins), extremes(values.dtype)[0])
-    found = pick_first_largest(
-        windows(padded, pool.slides), windows(inside, pool.slides), pool.axes
-    )
+    found = first_largest(windows(padded, pool.slides), windows(inside, pool.slides), pool.axes)
     return pool.without_taps(found)
 
 

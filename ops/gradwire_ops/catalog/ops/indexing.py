@@ -10,17 +10,15 @@ from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Sample
 from gradwire_ops.catalog.declaring.families import INDICES, Family, X, without
 from gradwire_ops.catalog.declaring.operands import Dense, as_node, checked_axis
-from gradwire_ops.catalog.numerics.kinks import with_derivatives_of
 from gradwire_ops.errors import ShapeMismatchError
 from gradwire_ops.graph.flow import Flow
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import General
 from gradwire_ops.graph.shaping import REDUCES_LANES, Groups, IndexValues, numbered
-from gradwire_ops.primitives.arithmetic import equal, isnan, where
-from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.arithmetic import equal, where
 from gradwire_ops.primitives.indexing import checked_indices, gather
-from gradwire_ops.primitives.leaves import iota, quantity
-from gradwire_ops.primitives.reductions import max_over, min_over, peak_over
+from gradwire_ops.primitives.leaves import quantity
+from gradwire_ops.primitives.reductions import max_over
 from gradwire_ops.primitives.views import (
     broadcast,
     broadcast_shapes,
@@ -30,7 +28,7 @@ from gradwire_ops.primitives.views import (
     resized,
     transpose,
 )
-from gradwire_ops.tensor.dtypes import ALL, COMPLEXES, INT32, extremes
+from gradwire_ops.tensor.dtypes import ALL, COMPLEXES, extremes
 
 family = Family("Indexing")
 
@@ -85,15 +83,6 @@ def along_axis(x: Node, picks: Node, axis: int) -> Node:
 def pick(x: Node, hits: Node, axes: tuple[int, ...]) -> Node:
     """From each lane, the one element that is hit. It keeps the axes, as 1s."""
     return _PICK(x, hits, axes=axes)
-
-
-def pick_first_largest(x: Node, counts: Node, axes: tuple[int, ...]) -> Node:
-    """Of the elements that count. NaN is the largest."""
-    extents = tuple(n if axis in axes else 1 for axis, n in enumerate(x.shape))
-    places = reshape(cast(iota(x.graph, prod(extents)), INT32), extents)
-    peak = peak_over(x, axes)
-    first = min_over(where((equal(x, peak) | isnan(x)) & counts, places, prod(extents)), axes)
-    return with_derivatives_of(peak, pick(x, equal(places, first), axes))
 
 
 def _take_along_axis(x: Dense, indices: Dense, axis: int) -> Node:

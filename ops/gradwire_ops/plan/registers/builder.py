@@ -69,7 +69,7 @@ class LoopBuilder:
             values[at] = registers(firsts.shape, carried)
         with code.inner():
             code.emit("while", BOOL, *_numbers([self.in_registers(values[0])]))
-            lasts = self._step(body, [counter, *values])
+            lasts = self.step(body, [counter, *values])
             assert all(last is values[at] for at, last in enumerate(lasts) if is_table(body, at))
             code.emit("end", BOOL, *_numbers([self.in_registers(lasts[at]) for at in moving]))
         return values[: len(body.results)]
@@ -83,7 +83,7 @@ class LoopBuilder:
         require(prod(self.rows.one_row(node.shape)) <= MOST_REGISTERS)
         return self._tensors.compute(node, ())
 
-    def _step(self, body: Body, arguments: Sequence[Value]) -> list[Value]:
+    def step(self, body: Body, arguments: Sequence[Value]) -> list[Value]:
         values: dict[Node, Value] = dict(zip(body.parameters, arguments, strict=True))
         for node in body.steps:
             checkpoint()
@@ -109,7 +109,7 @@ class LoopBuilder:
         if node.op is CHECK_INDICES:
             return [registers(given[0].shape, [self._checked(node, n) for (n,) in given[0].flat])]
         if node.op.name in FACTORISATIONS:
-            return self.factorised(node, given)
+            return self._factorised(node, given)
         return [self._tensors.compute(node, given)]
 
     def _in_its_place(self, first: Value, last: Value) -> Value:
@@ -195,10 +195,7 @@ class LoopBuilder:
             code.emit("where", INT64, from_the_end, code.emit("add", INT64, index, extent), index),
         )
 
-    def factorised(
-        self, node: Node, operands: Sequence[Registers], told: Shape | None = None
-    ) -> list[Registers]:
-        """A refusal gives its place in the batch `told`, if the node's own was flattened."""
+    def _factorised(self, node: Node, operands: Sequence[Registers]) -> list[Registers]:
         rows, first = self.rows, node.results[0]
         batch: Shape = first.shape[:-2]
         require(
@@ -209,7 +206,7 @@ class LoopBuilder:
 
             def refusal(row: int, _: int, index: Shape = index) -> RefusalError:
                 place = int(np.dot(index, row_major(batch))) + row * rows.stride(batch)
-                return refusal_by(node, np.unravel_index(place, told or batch)).at(node.origin)
+                return refusal_by(node, np.unravel_index(place, batch)).at(node.origin)
 
             one = Factorising(self.code, partial(self._refuse, refusal))
             for result, found in zip(

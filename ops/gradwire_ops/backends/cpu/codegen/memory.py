@@ -86,6 +86,12 @@ def store_past_cache(e: Emitter, pointer: Value, value: Value) -> None:
     e.effect(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
 
 
+def prefetch(e: Emitter, pointer: Value) -> None:
+    """The place need not exist."""
+    for_reading, every_cache, as_data = (constant(n, "i32") for n in (0, 3, 1))
+    e.call("llvm.prefetch.p0", None, pointer, for_reading, every_cache, as_data)
+
+
 def offsets_along(e: Emitter, inner: Stride, stride: Value, column: Value) -> Value:
     """How far each lane of the vector at `column` is from the start of its row."""
     columns = e.binary("add", e.splat(column), lane_numbers(e))

@@ -17,19 +17,22 @@ from gradwire_ops.backends.cpu.codegen.memory import (
     first_lanes,
     load,
     memory_type,
+    prefetch,
     store,
     store_past_cache,
     to_memory,
     whole_or_masked,
 )
 from gradwire_ops.backends.cpu.codegen.values import CHUNK, Value, constant, constant_like, integer
+from gradwire_ops.plan.arena import ALIGNMENT
 from gradwire_ops.plan.chunks import Route
 from gradwire_ops.plan.costs import is_double
 from gradwire_ops.plan.kernel import Instruction, Kernel, Sink, Stride
-from gradwire_ops.tensor.dtypes import BOOL
+from gradwire_ops.tensor.dtypes import BOOL, INT64
 
 _POSITIONS = ("position", "inside")
 _ACCESSES = (*_POSITIONS, "load", "load_row")
+_ROWS_AHEAD, _LINES_AHEAD = 8, 4
 
 
 class KernelSource(NamedTuple):
@@ -115,7 +118,30 @@ class _Renderer:
                 for cursor in self.cursors:
                     cursor.move(e, e.binary("mul", index, cursor.stride(axis)))
                 leave_if_stopped(e)
+            if self.kernel.rank == 2:
+                last = e.binary("sub", bounds[0][1], 1)
+                ahead = e.intrinsic("smin", e.binary("sub", last, index), integer(_ROWS_AHEAD))
+                self._prefetch_rows(ahead, bounds[1][0])
             self._row(*bounds[-1])
+
+    def _prefetch_rows(self, ahead: Value, column: Value) -> None:
+        """A row that an id names lies anywhere, so the processor cannot guess the next."""
+        e, code = self.e, self.kernel.code
+        named = [(args[-1], slot) for op, _, args, slot in code if op == "load_row"]
+        named += [(sink.row, sink.slot) for sink in self.kernel.sinks if sink.row is not None]
+        for number, slot in named:
+            op, dtype, args, ids = code[
+                code[number].args[0] if code[number].op == "cast" else number
+            ]
+            cursor = self.cursors[slot]
+            if op != "load" or args or self.varies[number] or cursor.inner is not Stride.ONE:
+                continue
+            element, source = memory_type(dtype), self.cursors[ids]
+            place = e.advance(source.row, element, e.binary("mul", ahead, source.stride(0)))
+            row = compute(e, "cast", [load(e, place, element, 0, None)], dtype, INT64)
+            start = cursor.at(e, column, row)
+            for line in range(_LINES_AHEAD):
+                prefetch(e, e.advance(start, "i8", integer(line * ALIGNMENT)))
 
     def _is_scalar(self) -> bool:
         """A store that does not move has only one element."""
