@@ -4,22 +4,37 @@ import numpy as np
 import pytest
 
 from gradwire_ops.catalog.registry import OPS as CATALOGUE
+from tests.accuracy import oracle
 from tests.accuracy.closed_forms import WRITTEN_POWERS
-from tests.accuracy.engines import ENGINES, FLOATS, OTHER_TARGETS, derivatives, run
-from tests.accuracy.functions import OPS
-from tests.accuracy.oracle import BOUND, sampled, truths_at
+from tests.accuracy.engines import (
+    ENGINES,
+    FLOATS,
+    OTHER_TARGETS,
+    derivatives,
+    higher_derivatives,
+    run,
+)
+from tests.accuracy.functions import OPS, higher
+from tests.accuracy.oracle import BOUND, HIGHER_BOUND, sampled, truths_at
 
 MODEST, DENSE = 160, 8000
+# mpmath takes long over these, so they have a smaller share of the points.
+_SLOW_ORACLES = {
+    "betaln": 16,
+    **dict.fromkeys(["lgamma", "digamma", "polygamma(x, 3)", "i0e", "i1e"], 8),
+}
+# Some mixed derivatives of these leave the range on the way, at its very ends.
+MISSING_HIGHER = {"pow", "atan2"}
 
 every_function = pytest.mark.parametrize("function", OPS + WRITTEN_POWERS, ids=lambda f: f.name)
 both_floats = pytest.mark.parametrize("dtype", FLOATS)
 
 
-def assert_within_bound(truth, got, inputs, label):
+def assert_within_bound(truth, got, inputs, label, bound=BOUND):
     errors = truth.errors(got)
     at = errors.argmax()
     point = {name: values[at] for name, values in inputs.items()}
-    assert errors[at] <= BOUND, f"{label} at {point}: got {got[at]!r}, want {truth.values[at]!r}"
+    assert errors[at] <= bound, f"{label} at {point}: got {got[at]!r}, want {truth.values[at]!r}"
 
 
 def check(function, dtype, count, engines, every_mode):
@@ -41,7 +56,21 @@ def test_modest_sample(function, dtype):
 @both_floats
 @every_function
 def test_dense_sample_in_every_mode_on_every_target(function, dtype):
-    check(function, dtype, DENSE, ENGINES + OTHER_TARGETS, every_mode=True)
+    count = DENSE // _SLOW_ORACLES.get(function.name, 1)
+    check(function, dtype, count, ENGINES + OTHER_TARGETS, every_mode=True)
+
+
+@pytest.mark.slow
+@pytest.mark.grid
+@both_floats
+def test_third_and_fourth_derivatives(dtype, sampled):
+    for function in map(higher, sampled([f for f in OPS if f.name not in MISSING_HIGHER], dtype)):
+        inputs, truths = oracle.sampled(function, dtype, MODEST)
+        for engine in ENGINES:
+            for by, got in higher_derivatives(engine, function, inputs):
+                assert_within_bound(
+                    truths[by], got, inputs, f"{function.name} by {by}", HIGHER_BOUND
+                )
 
 
 @both_floats
@@ -71,6 +100,8 @@ def test_no_elementwise_function_is_left_out():
         ("hypot", "float32", (-3.657e-42, -2e-44)),
         ("pow", "float32", (1.47407e-40, 1e-45)),
         ("gelu", "float64", (-1.278464499383784,)),
+        ("betaln", "float64", (8.732720444507154e-308, 4.119215522317772e-197)),
+        ("lgamma", "float64", (-2.6107209,)),
         ("x ** -64", "float32", (-4.1759067,)),
     ],
 )

@@ -5,8 +5,8 @@ from math import inf, log, nan, pi, sqrt
 import numpy as np
 import pytest
 
-from tests.accuracy.closed_forms import OPS
 from tests.accuracy.engines import FLOATS, derivatives, on_every_route
+from tests.accuracy.functions import OPS
 
 # A value's zero must have the sign written here. A derivative's may have either.
 _LOGARITHM = {inf: (inf, 0, 0), 0.0: (-inf, inf, -inf)}
@@ -48,6 +48,35 @@ UNARY = {
     "sign": {-inf: (-1, 0, 0), 0.0: (0.0, 0, 0)},
     "floor": {-inf: (-inf, 0, 0), -0.0: (-0.0, 0, 0)},
     "ceil": {inf: (inf, 0, 0), -0.5: (-0.0, 0, 0)},
+    "trunc": {-inf: (-inf, 0, 0), -0.5: (-0.0, 0, 0)},
+    "exp2": {inf: (inf, inf, inf), -inf: (0.0, 0, 0), 3: (8, 8 * log(2), 8 * log(2) ** 2)},
+    "cbrt": {-inf: (-inf, 0, 0), -0.0: (-0.0, inf, inf)},
+    "lgamma": {
+        inf: (inf, inf, 0),
+        0.0: (inf, -inf, inf),
+        -3: (inf, nan, inf),
+    },
+    "digamma": {inf: (inf, 0, 0), 0.0: (-inf, inf, -inf), -2: (nan, inf, nan)},
+    "erfinv": {
+        1: (inf, inf, inf),
+        -1: (-inf, inf, -inf),
+        -0.0: (-0.0, sqrt(pi) / 2, 0),
+        2: (nan,) * 3,
+    },
+    "erfcx": {inf: (0.0, 0, 0), -inf: (inf, -inf, inf), 0.0: (1, -2 / sqrt(pi), 2)},
+    "ndtr": {inf: (1, 0, 0), -inf: (0.0, 0, 0)},
+    "log_ndtr": {inf: (-0.0, 0, 0), -inf: (-inf, inf, -1)},
+    "ndtri": {
+        1: (inf, inf, inf),
+        0.0: (-inf, inf, -inf),
+        0.5: (0.0, sqrt(2 * pi), 0),
+        -1: (nan,) * 3,
+    },
+    "logit": {1: (inf, inf, inf), 0.0: (-inf, inf, -inf), 0.5: (0.0, 4, 0)},
+    "i0e": {inf: (0.0, 0, 0), -inf: (0.0, 0, 0), -0.0: (1, 0, 1.5)},
+    "i1e": {inf: (0.0, 0, 0), -inf: (-0.0, 0, 0), -0.0: (-0.0, 0.5, 0)},
+    "sinc": {inf: (0.0, 0, 0), 0.0: (1, 0, -(pi**2) / 3), -3: (0.0, 1 / 3, 2 / 9)},
+    "gelu(x, 'tanh')": {inf: (inf, 1, 0), -inf: (-0.0, 0, 0), -0.0: (-0.0, 0.5, sqrt(2 / pi))},
     "round": {inf: (inf, 0, 0), -0.5: (-0.0, 0, 0)},
 }
 # f, fx, fy, fxx, fxy, fyy
@@ -80,6 +109,8 @@ BINARY = {
         (2, inf): (inf,) * 6,
         (2, 0.0): (1, 0, log(2), 0, 0.5, log(2) ** 2),
     },
+    "betaln": {(inf, 2): (-inf, 0, -inf, 0, 0, pi**2 / 6 - 1)},
+    "xlogy": {(2, 0.0): (-inf, -inf, inf, 0, inf, -inf), (0.0, 2): (0.0, log(2), 0, 0, 0.5, 0)},
     "remainder": {(3, inf): (3, 1, 0, 0, 0, 0), (4, -2): (-0.0, 1, 2, 0, 0, 0)},
 }
 

@@ -132,6 +132,8 @@ def logical_not(x: Node) -> Node:
 
 def logical_and(x: Node, y: Node) -> Node:
     x, y = aligned(x, y)
+    if x.dtype != BOOL:
+        return apply(AND, x, y)
     if x is y or is_constant(y, True):
         return x
     return y if is_constant(x, True) else apply(AND, x, y)

@@ -48,10 +48,11 @@ def results_of(shapes: Shapes) -> Callable[[Node], list[tuple[DType, Shape]]]:
     return results
 
 
-def all_finite(x: Node, by: str) -> Node:
-    """`x`, or else a refusal. LAPACK may never return from a matrix that is not finite."""
+def of_finite(routine: Primitive, x: Node, wanted: int, by: str) -> list[Node]:
+    """Its results, or a refusal by that op. Given a NaN, LAPACK might never return."""
     spoilt = sum_over(~(abs(x) < inf), [x.ndim - 2, x.ndim - 1])
-    return where(_REFUSE(spoilt, by=by), 0, x)
+    refused = _REFUSE(spoilt, by=by)
+    return [where(refused, 0, part) for part in routine(where(spoilt, 0, x), wanted=wanted).parts]
 
 
 def _refuse(xp: Any, node: Node, spoilt: Any) -> Any:
@@ -85,7 +86,7 @@ def _decomposition(
 
     return Primitive(
         name,
-        attributes=("wanted", "by"),
+        attributes=("wanted",),
         results=lambda node: results_of(shapes)(node)[: node.attrs.wanted],
         evaluate=in_lapack(routine, "no_convergence"),
         in_kernels=in_kernels,

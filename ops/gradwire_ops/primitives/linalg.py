@@ -4,6 +4,7 @@ The attribute `by` names the op that a refusal speaks of. With none, a singular 
 nonsense instead.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import General
 from gradwire_ops.graph.shaping import Groups, IndexValues, Shaping, numbered
 from gradwire_ops.primitives.arithmetic import equal, where
+from gradwire_ops.primitives.joining import concat
 from gradwire_ops.primitives.matmul import matmul
 from gradwire_ops.primitives.matrices import (
     WITHIN_MATRICES,
@@ -29,9 +31,13 @@ from gradwire_ops.primitives.views import (
     broadcast_shapes,
     matrix_transpose,
     move_axis,
+    pad_axis,
     reshape,
+    slice_axis,
 )
 from gradwire_ops.tensor.dense import Array
+
+_WORTH_BLOCKS, _BLOCKS = 512, 4
 
 
 def solve(matrix: Node, sides: Node, by: str | None = "solve", lower: bool | None = None) -> Node:
@@ -109,7 +115,20 @@ def _push_cholesky(t: Node, factor: Node) -> Node:
 
 def _pull_cholesky(g: Node, factor: Node) -> Node:
     upper = matrix_transpose(factor)
-    return _sandwiched(upper, symmetric(_lower_half(matmul(upper, g))))
+    return _sandwiched(upper, symmetric(_lower_half(_lower_blocks(upper, g))))
+
+
+def _lower_blocks(upper: Node, g: Node) -> Node:
+    """upper @ g, right on and below the diagonal. In blocks that is a third of the work."""
+    order, down, across = g.shape[-1], g.ndim - 2, g.ndim - 1
+    if order < _WORTH_BLOCKS:
+        return matmul(upper, g)
+    rows = []
+    for start, stop in pairwise(order * at // _BLOCKS for at in range(_BLOCKS + 1)):
+        left = slice_axis(slice_axis(upper, down, start, stop), across, start, None)
+        right = slice_axis(slice_axis(g, down, start, None), across, 0, stop)
+        rows.append(pad_axis(matmul(left, right), across, 0, order - stop))
+    return concat(rows, down)
 
 
 def _between(flow: Flow, side: Node) -> Flow:

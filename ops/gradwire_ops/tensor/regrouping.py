@@ -68,5 +68,9 @@ def _regroup(
         counts = (np.bincount(own, minlength=len(entries)) for own in np.split(ranks, edges[:-1]))
         kept = np.flatnonzero(np.all(list(counts), axis=0))
     renumbered[kept] = np.arange(len(kept))
-    found = sorted_pattern(layout, first.shape, [x[entries[kept]] for x in columns], index_dtype)
-    return found, np.split(renumbered[ranks], edges[:-1])
+    ids = np.split(renumbered[ranks], edges[:-1])
+    if not columns:  # Every axis is dense.
+        return CooPattern(first.shape, np.empty((0, len(kept)), index_dtype)), ids
+    return sorted_pattern(
+        layout, first.shape, [x[entries[kept]] for x in columns], index_dtype
+    ), ids

@@ -29,7 +29,7 @@ from gradwire_ops.primitives.views import positions, sum_over
 from gradwire_ops.tensor.dtypes import FLOAT64
 
 # Not the very largest entry, since rounding would choose between equal ones.
-_LEADING = 0.99
+LEADING = 0.99
 
 
 def eigh(x: Node, by: str) -> Sequence[Node]:
@@ -66,7 +66,7 @@ def _signs(vectors: Node) -> Node:
     """For each column, that of its leading entry: the first that is nearly the largest."""
     down = vectors.ndim - 2
     rows, sizes = positions(vectors.graph, vectors.shape, down), abs(vectors)
-    is_large = sizes >= max_over(sizes, [down]) * _LEADING
+    is_large = sizes >= max_over(sizes, [down]) * LEADING
     leads = equal(rows, min_over(where(is_large, rows, 2**62), [down]))
     is_negative = sum_over(leads & (vectors < 0), [down])
     return where(is_negative, -1, is_negative.filled(1, vectors.dtype))
@@ -74,8 +74,9 @@ def _signs(vectors: Node) -> Node:
 
 def _factors(routine: Primitive, x: Node, by: str, wanted: int) -> Sequence[Node]:
     read = where(in_triangle(x, lower=True), x, 0) if routine is library.SYEVD else x
-    checked = read if routine is library.GEQRF else library.all_finite(read, by)
-    return routine(raw_cast(checked, FLOAT64), wanted=wanted, by=by).parts
+    if routine is library.GEQRF:
+        return routine(raw_cast(read, FLOAT64), wanted=wanted).parts
+    return library.of_finite(routine, raw_cast(read, FLOAT64), wanted, by)
 
 
 def _eigh_value(x: Node, by: str) -> list[Node]:

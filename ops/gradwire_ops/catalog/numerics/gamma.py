@@ -193,7 +193,8 @@ def _beta_value(x: Node, y: Node, order: int, tolerance: float) -> Node:
     if not order:
         return _betaln(x, y, tolerance)
     plain = _value(x, order, tolerance) - _value(x + y, order, tolerance)
-    return where((x > 0) & (y > 0), -_rise_above_0(x, y, order - 1, tolerance), plain)
+    careful = where(is_finite(x), -_rise_above_0(x, y, order - 1, tolerance), y - y)
+    return where((x > 0) & (y > 0), careful, plain)
 
 
 def lgamma(x: Node, order: int = 0) -> Node:

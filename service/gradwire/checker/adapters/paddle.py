@@ -3,12 +3,25 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from gradwire.checker.adapters.autodiff import SAME_EVERYWHERE, Function, Tensors, run_mode, running
+from gradwire.checker.adapters.autodiff import (
+    SAME_EVERYWHERE,
+    TRANSFORMS,
+    Function,
+    Tensors,
+    as_matrix,
+    each_axis,
+    even_padding,
+    results_of,
+    run_mode,
+    running,
+    with_our_signs,
+)
 from gradwire_ops.tensor.dtypes import BFLOAT16
 
 with warnings.catch_warnings(action="ignore"):
@@ -45,13 +58,53 @@ def _layer_norm(x: Any, eps: float, **parameters: Any) -> Any:
     return nn.layer_norm(x, x.shape[-1:], epsilon=eps, **parameters)
 
 
+def _layer(name: str) -> Callable[..., Any]:
+    """A convolution or a pool, by the rank of x."""
+
+    def kernel(x: Any, padding: Any, **given: Any) -> Any:
+        rank = x.ndim - 2
+        options = {k: each_axis(v, rank) if isinstance(v, tuple) else v for k, v in given.items()}
+        if "pool" in name and set(options.pop("dilation")) != {1}:
+            raise NotImplementedError("a dilated pool")
+        if name == "avg_pool":
+            options["exclusive"] = not options.pop("count_include_pad")
+        function = getattr(
+            nn, name.replace("conv", f"conv{rank}d") if "conv" in name else f"{name}{rank}d"
+        )
+        return function(x, padding=even_padding(padding, rank), **options)
+
+    return kernel
+
+
+def _put_along_axis(x: Any, indices: Any, values: Any, axis: int, reduce: str | None) -> Any:
+    how = {None: "assign", "max": "amax", "min": "amin"}.get(reduce, reduce)
+    return paddle.put_along_axis(x, indices, values, axis, how)
+
+
+_SAME_NAME = (
+    "lgamma",
+    "digamma",
+    "polygamma",
+    "erfinv",
+    "logit",
+    "i0e",
+    "i1e",
+    "moveaxis",
+    "diff",
+    "topk",
+    "sort",
+    "tensordot",
+)
+_IN_LINALG = ("solve", "cholesky", "inv", "det", "eigvalsh", "svdvals", "pinv")
+
 _KERNELS: dict[str, Callable[..., Any]] = {
     **{name: getattr(paddle, name) for name in SAME_EVERYWHERE},
     **{name: getattr(paddle, name) for name in ("rsqrt", "erf", "equal", "equal_all", "reshape")},
     **{name: getattr(paddle, name) for name in ("broadcast_to", "squeeze")},
     **{f"{name}_": getattr(paddle, f"{own}_") for name, own in _TWINS.items()},
     **{name: getattr(nn, name) for name in ("sigmoid", "log_sigmoid", "softplus", "relu", "elu")},
-    **{name: getattr(nn, name) for name in ("leaky_relu", "silu", "gelu", "softmax")},
+    **{name: getattr(nn, name) for name in ("leaky_relu", "silu", "softmax")},
+    "gelu": lambda x, approximate="none": nn.gelu(x, approximate == "tanh"),
     **{name: _reduction(getattr(paddle, name)) for name in ("sum", "mean", "prod", "logsumexp")},
     **{name: _reduction(getattr(paddle, name)) for name in ("any", "all", "argmax", "argmin")},
     "negative": paddle.neg,
@@ -73,8 +126,34 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "concat": lambda *pieces, axis: paddle.concat(pieces, axis),
     "stack": lambda *pieces, axis: paddle.stack(pieces, axis),
     "take_along_axis": paddle.take_along_axis,
-    "solve": paddle.linalg.solve,
-    "cholesky": paddle.linalg.cholesky,
+    "put_along_axis": _put_along_axis,
+    "index_put": lambda x, indices, values, accumulate: paddle.index_put(
+        x, indices.unbind(-1), values, accumulate
+    ),
+    **{name: getattr(paddle, name) for name in _SAME_NAME},
+    **{name: getattr(paddle.linalg, name) for name in _IN_LINALG},
+    "slogdet": lambda x: paddle.linalg.slogdet(x).unbind(),
+    "expm": paddle.linalg.matrix_exp,
+    "solve_triangular": lambda x, y, lower: as_matrix(
+        partial(paddle.linalg.triangular_solve, x, upper=not lower), y
+    ),
+    "logcumsumexp": running(paddle.logcumsumexp),
+    "trace": lambda x, offset: paddle.trace(x, offset, -2, -1),
+    "diagonal": lambda x, offset: paddle.diagonal(x, offset, -2, -1),
+    **{
+        name: lambda x, k, name=name: getattr(paddle, name)(x, k)
+        for name in ("diag", "tril", "triu")
+    },
+    "outer": paddle.outer,
+    "cross": lambda x, y: paddle.cross(*paddle.broadcast_tensors([x, y]), axis=-1),
+    **{name: getattr(paddle.fft, name) for name in (*TRANSFORMS, "fftn", "ifftn")},
+    "argsort": partial(paddle.argsort, stable=True),
+    "searchsorted": lambda x, y, side: paddle.searchsorted(x, y, right=side == "right"),
+    **{name: _layer(name) for name in ("conv", "conv_transpose", "max_pool", "avg_pool")},
+    "group_norm": lambda x, groups, eps, **more: nn.group_norm(x, groups, epsilon=eps, **more),
+    "cross_entropy": lambda x, indices: nn.cross_entropy(x, indices, reduction="none").reshape(
+        indices.shape
+    ),
     "einsum": lambda *factors, equation: paddle.einsum(equation, *factors),
 }
 
@@ -105,6 +184,9 @@ class _Paddle:
         arrays = {name: np.atleast_1d(self.array(part)) for name, part in parts.items()}
         return {"layout": "coo" if "indices" in parts else "csr", "shape": tensor.shape, **arrays}
 
+    def constant(self, tensor: Any) -> Any:
+        return tensor.detach()
+
     def pull(self, function: Function, at: Sequence[Any], seeds: Sequence[Any]) -> Sequence[Any]:
         # Ops with no second order refuse to make a graph, so ask only inside another `pull`.
         nested = not at[0].stop_gradient
@@ -118,8 +200,13 @@ class _Paddle:
             found = paddle.grad(results, list(at), incoming, create_graph=nested, allow_unused=True)
         return [paddle.zeros_like(x) if g is None else g for g, x in zip(found, at, strict=True)]
 
-    def push(self, function: Function, at: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    def push(self, function: Function, at: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
         raise NotImplementedError("forward mode")
+
+
+_KERNELS |= with_our_signs(
+    _Paddle(), {name: getattr(paddle.linalg, name) for name in ("eigh", "svd", "qr")}
+)
 
 
 def _sparse_sum(mode: str, inputs: Tensors, axis: Sequence[int] | None, keepdims: bool) -> Tensors:
@@ -163,7 +250,7 @@ def run(op: str, mode: str, inputs: Tensors, attrs: dict[str, Any]) -> Tensors:
         with warnings.catch_warnings(action="ignore"):
             if sparse:
                 return _sparse_sum(mode, inputs, attrs["axis"], attrs["keepdims"])
-            return run_mode(_Paddle(), _KERNELS.get(op), mode, inputs, attrs)
+            return run_mode(_Paddle(), _KERNELS.get(op), mode, inputs, attrs, results_of(op))
     except (RuntimeError, ValueError, TypeError) as error:
         if _DECLINED.search(str(error)):
             raise NotImplementedError(str(error)) from None
