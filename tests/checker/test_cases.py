@@ -70,6 +70,8 @@ def test_tails_have_their_true_values(http):
     smallest = 1.0
     for case in fetch(http, "tanh", dtype="float64"):
         inputs = tensors(case["request"]["inputs"])
+        if "layout" in case["request"]["inputs"]["x"]:
+            continue
         if case["mode"] == "grad" and (abs(inputs["x"]) <= 200).all() and inputs["x"].size:
             want = inputs.get("grad_out", 1) / np.cosh(inputs["x"]) ** 2
             np.testing.assert_allclose(tensor_from(case["outputs"]["grad_x"]), want, rtol=1e-13)

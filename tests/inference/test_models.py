@@ -11,6 +11,8 @@ from gradwire_ops.tensor.dense import ShapeOnly
 from gradwire_ops.tensor.values import spec_of
 from tests.inference.messages import DTYPES, LENGTH, entry, outputs, request
 from tests.ops.running import DENSE_OPS, op_name
+
+CARRIED = [op for op in DENSE_OPS if not op.always_complex]
 from tests.server.test_openapi import DOCUMENT, validate
 
 MATRIX = np.arange(6.0).reshape(2, 3)
@@ -37,12 +39,12 @@ def datatypes(tensors):
 def test_the_index_has_each_mode_of_each_op_and_program(guarded):
     names = [model["name"] for model in guarded.post("/v2/repository/index").json()]
     every = "forward", "grad", "double-grad", "jvp", "jacobian", "hessian"
-    modes = {op.name: every if op.differentiable else every[:1] for op in DENSE_OPS}
+    modes = {op.name: every if op.differentiable else every[:1] for op in CARRIED}
     expected = {f"{name}.{mode}" for name in [*modes, "fit.v2"] for mode in modes.get(name, every)}
     assert sorted(names) == sorted(expected)
 
 
-@pytest.mark.parametrize("op", DENSE_OPS, ids=op_name)
+@pytest.mark.parametrize("op", CARRIED, ids=op_name)
 def test_metadata_says_what_an_op_returns(http, op):
     sample = op.samples[0]
     attrs = {"dtype": "float32"} if op.name == "astype" else sample.attrs
@@ -54,6 +56,9 @@ def test_metadata_says_what_an_op_returns(http, op):
             for name, shape in sample.shapes.items()
         }
         body = {"inputs": inputs, "attrs": attrs, "dry_run": True}
+        if len(op.results) > 1 and mode in ("grad", "double-grad"):
+            results = http.post(f"/v1/ops/{op.name}/forward", json=body).json()["outputs"]
+            inputs |= {f"grad_{k}": v for k, v in results.items() if f"grad_{k}" in declared}
         specs = http.post(f"/v1/ops/{op.name}/{mode}", json=body).json()["outputs"]
         promised = {k: DTYPES[v].name for k, v in datatypes(metadata["outputs"]).items()}
         # The sample may leave out an optional input, or have more or fewer variadic ones.
@@ -61,6 +66,12 @@ def test_metadata_says_what_an_op_returns(http, op):
         assert {k: v["dtype"] for k, v in specs.items() if k not in unshared} == {
             k: v for k, v in promised.items() if k not in unshared
         }
+
+
+@pytest.mark.parametrize(("op", "kind"), [("fft", "complex"), ("masked_matmul", "sparse")])
+def test_an_op_of_tensors_that_the_protocol_lacks_is_no_model(http, op, kind):
+    reply = http.get(f"/v2/models/{op}.grad")
+    assert reply.status_code == 404 and f"{kind} tensors, which only /v1" in reply.text
 
 
 def test_a_named_program_is_a_model(guarded):

@@ -182,7 +182,7 @@ def test_sums_of_tiles_stay_within_the_estimate(monkeypatch, runtime, engine):
 
 @on_both_engines
 @pytest.mark.parametrize("op", ["solve", "cholesky"])
-@pytest.mark.parametrize("shape", [(3, 20, 400, 400), (2**16, 8, 8)])
+@pytest.mark.parametrize("shape", [(3, 20, 400, 400), (2**19, 8, 8)])
 def test_a_batch_of_factorisations_stops_part_way(monkeypatch, engine, op, shape):
     context, given = RunContext(), []
 

@@ -35,7 +35,6 @@ INVALID = [
     ("x > 0 and x < 1", "1, 1", "use &"),
     ("0 < x < 1", "1, 1", "chained"),
     ("x << 1", "1, 1", "operator in 'x << 1'"),
-    ("x // 2", "1, 1", "floor"),
     ("x.T = 1", "1, 1", "only a name"),
     ("x; x", "1, 1", "not used"),
     ("x, x", "1, 1", "return a, b"),

@@ -60,7 +60,7 @@ def test_hessian_vector_product(a, engine):
     assert_allclose(got["grad_a"].values, mixed[ROWS, COLUMNS], 1e-15)
 
 
-@pytest.mark.parametrize("source", ["exp(a)", "a + 1", "a[0]", "[a, a]", "a * a", "stack([a])"])
+@pytest.mark.parametrize("source", ["exp(a)", "a + 1", "a[0]", "[a, a]", "a ** a", "stack([a])"])
 def test_dense_ops_point_to_to_dense(source):
     with pytest.raises(UnsupportedDtypeError, match=r"^line 1, column 1: .*to_dense"):
         prepare(source, "forward", {"a": LAYOUTS["csr"]})

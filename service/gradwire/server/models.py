@@ -54,8 +54,9 @@ def find_model(programs: Mapping[str, Program], name: str, version: str = MODEL_
 def offered_model(programs: Mapping[str, Program], **named: str) -> Model:
     model = find_model(programs, **named)
     if (op := model.target.op) is not None and model.mode not in _modes_of(op):
-        if op.needs_sparse:
-            raise UnknownOpError(f"{op.name} takes sparse tensors, which only /v1 can carry")
+        if not _modes_of(op):
+            kind = "sparse" if op.needs_sparse else "complex"
+            raise UnknownOpError(f"{op.name} works with {kind} tensors, which only /v1 can carry")
         raise UnknownModeError(f"{op.name} has no derivative; use the model {op.name}.forward")
     return model
 
@@ -101,8 +102,8 @@ def describe_model(model: Model, runtime: Runtime) -> ModelMetadata:
 
 
 def _modes_of(op: Op) -> tuple[str, ...]:
-    """The protocol has no sparse tensors."""
-    if op.needs_sparse:
+    """The protocol has no sparse tensors, and no complex ones."""
+    if op.needs_sparse or op.always_complex:
         return ()
     return ALL_MODES if op.differentiable else op.modes
 

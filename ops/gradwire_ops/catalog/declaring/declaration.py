@@ -68,6 +68,7 @@ class Op:
     differentiable: bool = True
     differentiates_integers: bool = False
     in_place: bool = False
+    always_complex: bool = False
     results: tuple[str, ...] = ("out",)
 
     @property

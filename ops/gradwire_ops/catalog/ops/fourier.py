@@ -93,6 +93,7 @@ for _prefix, _word, _inverse in [("", "discrete", False), ("i", "inverse discret
         samples=_LINES,
         attrs=_POINTS,
         dtypes=ALL,
+        always_complex=True,
     )
     family.add(
         f"{_prefix}fftn",
@@ -101,6 +102,7 @@ for _prefix, _word, _inverse in [("", "discrete", False), ("i", "inverse discret
         samples=(Sample({"x": (2, 3)}), Sample({"x": (2, 3, 2)}, {"axes": [2, 0]})),
         attrs=(Attr("axes", attrs.INTEGERS, "the axes; null is all of them", None),),
         dtypes=ALL,
+        always_complex=True,
     )
 family.add(
     "rfft",
@@ -108,6 +110,7 @@ family.add(
     _rfft,
     samples=_LINES,
     attrs=_POINTS,
+    always_complex=True,
 )
 family.add(
     "irfft",
