@@ -11,10 +11,9 @@ from gradwire_ops.tensor.dense import ShapeOnly
 from gradwire_ops.tensor.values import spec_of
 from tests.inference.messages import DTYPES, LENGTH, entry, outputs, request
 from tests.ops.running import DENSE_OPS, op_name
-
-CARRIED = [op for op in DENSE_OPS if not op.always_complex]
 from tests.server.test_openapi import DOCUMENT, validate
 
+CARRIED = [op for op in DENSE_OPS if not op.always_complex]
 MATRIX = np.arange(6.0).reshape(2, 3)
 CSR = {
     "x.shape": np.array([2, 3]),
@@ -71,7 +70,8 @@ def test_metadata_says_what_an_op_returns(http, op):
 @pytest.mark.parametrize(("op", "kind"), [("fft", "complex"), ("masked_matmul", "sparse")])
 def test_an_op_of_tensors_that_the_protocol_lacks_is_no_model(http, op, kind):
     reply = http.get(f"/v2/models/{op}.grad")
-    assert reply.status_code == 404 and f"{kind} tensors, which only /v1" in reply.text
+    assert reply.status_code == 404
+    assert f"{kind} tensors, which only /v1" in reply.text
 
 
 def test_a_named_program_is_a_model(guarded):
