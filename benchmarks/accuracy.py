@@ -7,8 +7,8 @@ It measures against the tests' own oracle. `--write` replaces the tables in docs
 
 import argparse
 import platform
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -16,12 +16,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 import torch
 
-from tests.accuracy.closed_forms import OPS, Function
-from tests.accuracy.engines import ENGINES, FLOATS, derivatives
-from tests.accuracy.oracle import BOUND, truths_at
+from tests.accuracy.closed_forms import Function
+from tests.accuracy.engines import ENGINES, FLOATS, derivatives, higher_derivatives
+from tests.accuracy.functions import OPS, higher
+from tests.accuracy.oracle import BOUND, HIGHER_BOUND, truths_at
 from tests.accuracy.points import points_for
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "accuracy.md"
@@ -31,15 +33,42 @@ START, END = "<!-- measured -->\n", "<!-- end of measured -->\n"
 Results = Iterator[tuple[str, Any]]
 
 
+_ORDERS = 5
+# What a library does not call by our name.
+_TORCH: dict[str, Callable[..., Any]] = {
+    "log_sigmoid": torch.nn.functional.logsigmoid,
+    "polygamma(x, 3)": partial(torch.polygamma, 3),
+    "gelu(x, 'tanh')": partial(torch.nn.functional.gelu, approximate="tanh"),
+}
+_JAX: dict[str, Callable[..., Any]] = {
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "polygamma(x, 3)": partial(jax.scipy.special.polygamma, 3),
+    "gelu(x, 'tanh')": jax.nn.gelu,
+}
+
+
+def _find(name: str, renamed: dict[str, Callable[..., Any]], *homes: Any) -> Callable[..., Any]:
+    for found in (renamed.get(name), *(getattr(home, name, None) for home in homes)):
+        if found:
+            return found
+    raise NotImplementedError(name)
+
+
+def _with_lower_orders(function: Function) -> list[str]:
+    return sorted({by[: n + 1] for by in function.derivatives for n in range(len(by))}, key=len)
+
+
 def _gradwire(function: Function, inputs: dict[str, Any]) -> Results:
     for engine in ENGINES:
+        if function.only:
+            yield from higher_derivatives(engine, function, inputs)
+            continue
         for by, _, result in derivatives(engine, function.source, inputs, every_mode=False):
             yield by, result
 
 
 def _torch(function: Function, inputs: dict[str, Any]) -> Results:
-    name = {"log_sigmoid": "logsigmoid"}.get(function.name, function.name)
-    op = getattr(torch, name, None) or getattr(torch.nn.functional, name)
+    op = _find(function.name, _TORCH, torch, torch.special, torch.nn.functional)
     leaves = {x: torch.tensor(values, requires_grad=True) for x, values in inputs.items()}
 
     def slope(of: Any, x: str) -> Any:
@@ -49,19 +78,17 @@ def _torch(function: Function, inputs: dict[str, Any]) -> Results:
         return torch.autograd.grad(total, leaves[x], create_graph=True, materialize_grads=True)[0]
 
     found = {"": op(*leaves.values())}
-    for by in function.derivatives[1:]:
+    for by in _with_lower_orders(function):
         found[by] = slope(found[by[:-1]], by[-1])
-    return ((by, result.numpy(force=True)) for by, result in found.items())
+    return ((by, found[by].numpy(force=True)) for by in function.derivatives)
 
 
 def _jax(function: Function, inputs: dict[str, Any]) -> Results:
-    homes = (jnp, jax.nn, jax.lax)
-    op = next(getattr(home, function.name) for home in homes if hasattr(home, function.name))
-    found = {"": partial(op, approximate=False) if function.name == "gelu" else op}
-    for by in function.derivatives[1:]:
+    found = {"": _find(function.name, _JAX, jnp, jax.nn, jax.lax, jax.scipy.special)}
+    for by in _with_lower_orders(function):
         found[by] = jax.grad(found[by[:-1]], function.inputs.index(by[-1]))
-    for by, scalar in found.items():
-        yield by, np.asarray(jax.jit(jax.vmap(scalar))(*inputs.values()))
+    for by in function.derivatives:
+        yield by, np.asarray(jax.jit(jax.vmap(found[by]))(*inputs.values()))
 
 
 LIBRARIES: dict[str, Callable[[Function, dict[str, Any]], Results]] = {
@@ -69,29 +96,45 @@ LIBRARIES: dict[str, Callable[[Function, dict[str, Any]], Results]] = {
     "PyTorch": _torch,
     "JAX": _jax,
 }
+# By the order of the derivative. One that a library lacks is absent.
+Errors = dict[int, float]
 
 
-def worst_errors(function: Function, dtype: str, count: int) -> dict[str, list[float]]:
-    """For each library, of the value, the first derivatives and the second."""
-    columns = np.array(points_for(function, dtype, count))
-    # JAX reads a denormal as 0 by design, which says nothing about its formulas.
-    normal = (abs(columns) >= np.finfo(dtype).smallest_normal).all(axis=0)
-    inputs, truths = truths_at(function, columns[:, normal].copy())
-    worst: dict[str, list[float]] = defaultdict(lambda: [0.0] * 3)
-    for library, compute in LIBRARIES.items():
-        for by, result in compute(function, inputs):
-            worst[library][len(by)] = max(worst[library][len(by)], truths[by].errors(result).max())
+def worst_errors(function: Function, dtype: str, count: int) -> dict[str, Errors]:
+    worst: dict[str, Errors] = {library: {} for library in LIBRARIES}
+    for forms, points in [(function, count), (higher(function), count // 5)]:
+        columns = np.array(points_for(forms, dtype, points))
+        # JAX reads a denormal as 0 by design, which says nothing about its formulas.
+        normal = (abs(columns) >= np.finfo(dtype).smallest_normal).all(axis=0)
+        inputs, truths = truths_at(forms, columns[:, normal].copy())
+        for library, compute in LIBRARIES.items():
+            with suppress(NotImplementedError):
+                for by, result in compute(forms, inputs):
+                    error = truths[by].errors(result).max()
+                    worst[library][len(by)] = max(worst[library].get(len(by), 0), error)
     return worst
 
 
-def _cell(errors: Iterable[float]) -> str:
-    def figure(error: float) -> str:
-        if error <= BOUND:
+def _holds(errors: Errors, order: int) -> bool:
+    return errors.get(order, np.inf) <= (BOUND if order < 3 else HIGHER_BOUND)
+
+
+def _cell(errors: Errors) -> str:
+    def figure(order: int) -> str:
+        if (error := errors.get(order)) is None:
+            return "-"
+        if _holds(errors, order):
             return f"{error:.1f}"
         digits = f"{error:.0f}" if error < 1000 else f"{error:.0e}".replace("+0", "")
         return f"**{digits.replace('+', '')}**"
 
-    return " / ".join(map(figure, errors))
+    return " / ".join(map(figure, range(_ORDERS))) if errors else ""
+
+
+def _tally(column: list[Errors], orders: int) -> str:
+    offered = [errors for errors in column if errors]
+    held = sum(all(_holds(errors, order) for order in range(orders)) for errors in offered)
+    return f"{held} of {len(offered)}"
 
 
 def _row(*cells: str) -> str:
@@ -102,12 +145,16 @@ def report(count: int) -> str:
     packages = ("gradwire", "torch", "jax", "numpy", "scipy", "mpmath")
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
     system = " ".join([platform.machine(), *platform.libc_ver()])
-    lines = [f"About {count:,} points a function, on the CPU ({system}): {versions}."]
+    lines = [
+        f"About {count:,} points a function, and {count // 5:,} for orders 3 and 4, on the CPU "
+        f"({system}): {versions}."
+    ]
     for dtype in FLOATS:
         table = {function.name: worst_errors(function, dtype, count) for function in OPS}
-        held = (sum(max(row[name]) <= BOUND for row in table.values()) for name in LIBRARIES)
-        lines += ["", f"### {dtype}", "", _row("f / f' / f''", *LIBRARIES), _row(*["---"] * 4)]
-        lines.append(_row("within the bound", *(f"{number} of {len(table)}" for number in held)))
+        columns = [[row[library] for row in table.values()] for library in LIBRARIES]
+        lines += ["", f"### {dtype}", "", _row("Orders 0 to 4", *LIBRARIES), _row(*["---"] * 4)]
+        for label, orders in [("within the bound to order 2", 3), ("and to order 4", _ORDERS)]:
+            lines.append(_row(label, *(_tally(column, orders) for column in columns)))
         lines += [_row(f"`{name}`", *map(_cell, row.values())) for name, row in table.items()]
     return "\n".join(lines) + "\n"
 

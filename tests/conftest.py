@@ -1,6 +1,7 @@
 """Fixtures for every test. Only pytest is required here: the GPU tests run with little else."""
 
 import random
+import zlib
 from contextlib import ExitStack
 from importlib.util import find_spec
 
@@ -23,6 +24,22 @@ if find_spec("hypothesis"):
 
 def pytest_addoption(parser):
     parser.addoption("--whole-grids", action="store_true", help="take no samples of large grids")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Of a test's parameters, `grid(one_in=3)` keeps a third, and `grid(fast_one_in=3)` makes
+    all but a third slow. Names choose which, so a new op changes no other's lot."""
+
+    def is_chosen(item, option):
+        grid = item.get_closest_marker("grid")
+        return not grid or zlib.crc32(item.name.encode()) % grid.kwargs.get(option, 1) == 0
+
+    if not config.getoption("whole_grids"):
+        items[:] = [item for item in items if is_chosen(item, "one_in")]
+    for item in items:
+        if not is_chosen(item, "fast_one_in"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

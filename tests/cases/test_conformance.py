@@ -7,8 +7,6 @@ import pytest
 
 from tests.cases.loading import CASES, assert_outputs, case_name, tensor_from
 
-_LONG_PROGRAM = 80
-
 
 def as_binary(form):
     """The same tensor as a msgpack client would send it."""
@@ -32,16 +30,9 @@ def post(http, case, engine, encoding):
     )
 
 
-def on_each_engine():
-    """Long programs take long to compile, so most of those are left to the slow tests."""
-    for number, case in enumerate(CASES):
-        is_slow = len(case["request"].get("program", "")) > _LONG_PROGRAM and number % 4 > 0
-        for engine in ("reference", "fused"):
-            marks = [pytest.mark.slow] * (is_slow and engine == "fused")
-            yield pytest.param(case, engine, id=f"{case_name(case)}-{engine}", marks=marks)
-
-
-@pytest.mark.parametrize(("case", "engine"), list(on_each_engine()))
+@pytest.mark.grid(fast_one_in=3)
+@pytest.mark.parametrize("engine", ["reference", "fused"])
+@pytest.mark.parametrize("case", CASES, ids=case_name)
 def test_case(http, case, engine):
     for encoding, decode in [("json", json.loads), ("msgpack", msgpack.unpackb)]:
         response = post(http, case, engine, encoding)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.cases.loading import ANSWERED
 from tests.cuda.emulator import compiler
 from tests.cuda.emulator.machine import kernels_of
 from tests.cuda.suites.conformance import Conformance, gpu_call
@@ -13,16 +12,17 @@ from tests.cuda.suites.loops import Loops
 from tests.cuda.suites.matrices import Matrices
 from tests.cuda.suites.residence import Residence
 from tests.cuda.suites.rows import Rows
-from tests.ops.running import ENGINES
 
 pytestmark = pytest.mark.cuda
 
 
 @pytest.fixture(scope="session")
-def _built_in_one_go():
-    compiler.build(kernels_of(gpu_call(case, engine) for case in ANSWERED for engine in ENGINES))
+def _built_in_one_go(request):
+    chosen = (item.callspec.params for item in request.session.items if item.cls is TestConformance)
+    compiler.build(kernels_of(gpu_call(one["case"], one["engine"]) for one in chosen))
 
 
+@pytest.mark.grid(one_in=2)
 @pytest.mark.usefixtures("_built_in_one_go")
 class TestConformance(Conformance):
     pass

@@ -50,12 +50,13 @@ def test_the_conformance_cases_compile(sampled):
     assert_compile(kernels_of(gpu_call(case, engine) for case in cases for engine in ENGINES))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_catalogue_compiles(family, monkeypatch):
+def test_the_catalogue_compiles(family, monkeypatch, sampled):
     # Thousands of kernels: optimising them would double the time.
     monkeypatch.setattr(nvrtc, "_OPTIONS", (*nvrtc._OPTIONS, "--Ofast-compile=max"))
-    ops = (op for op in DISTINCT_OPS if op.family == family)
-    assert_compile(kernels_of(call for op in ops for call in catalogue_calls(op)))
+    by_op = {op.name: list(catalogue_calls(op)) for op in DISTINCT_OPS if op.family == family}
+    assert_compile(kernels_of(call for name in by_op for call in sampled(by_op[name], name)))
 
 
 def test_threads_may_race_to_the_first_compile():

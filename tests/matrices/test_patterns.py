@@ -78,6 +78,7 @@ def assert_tight(program, mode):
         "for k in range(1, 12):\n    x[k] = sin(x[k - 1]) + y[k] ** 2\nx * 1",
     ],
 )
+@pytest.mark.grid(fast_one_in=3)
 def test_it_is_tight(program, mode):
     assert_tight(program, mode)
 

@@ -135,6 +135,7 @@ def test_every_derivative_uses_the_one_factorisation(program, routine):
 
 
 @pytest.mark.parametrize("shape", [(600, 3, 3), (20, 30, 2, 2), (100, 5, 5)], ids=str)
+@pytest.mark.grid(fast_one_in=3)
 def test_a_batch_of_tiny_matrices_is_generated_code(shape):
     program = (
         "s = x @ x.mT\nz = solve(x, s) + cholesky(s) + inv(s)\nz * slogdet(x)[1][..., None, None]"
