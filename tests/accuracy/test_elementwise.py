@@ -54,6 +54,7 @@ def test_modest_sample(function, dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.grid(one_in=3)
 @both_floats
 @every_function
 def test_dense_sample_in_every_mode_on_every_target(function, dtype):

@@ -7,6 +7,8 @@ from pathlib import Path
 import jsonschema_rs
 import numpy as np
 import pytest
+from gradwire_ops.gradwire_ops.errors import UnsupportedDtypeError
+from gradwire_ops.tests.ops.running import RUNTIME
 
 from gradwire.server.openapi.document import openapi_document
 from gradwire_ops.backends.context import RunContext
@@ -232,18 +234,21 @@ def test_every_op_is_swept_to_a_real_size(sampled):
 
 
 @pytest.mark.slow
-@pytest.mark.grid
+@pytest.mark.grid(one_in=8)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex64", "int8", "bool"])
-def test_every_op_has_cases_that_gradwire_passes_in_that_dtype(sampled, dtype):
-    failed = []
+@pytest.mark.parametrize("name", OPS)
+def test_every_op_has_cases_that_gradwire_passes_in_that_dtype(sampled, name, dtype):
+    op, failed = OPS[name], []
     options = CaseOptions(BY_NAME[dtype], max_elements=1100 if dtype == "bfloat16" else 50)
-    with closing(Runtime()) as runtime:
-        for op in (op for op in OPS.values() if takes(op, BY_NAME[dtype])):
-            cases = list(op_cases(Means(runtime), op, options))
-            if dtype.startswith("float"):
-                assert {case.mode for case in cases} == set(op.modes), op.name
-            for case in sampled(cases, f"{op.name} {dtype}"):
-                outputs = runtime.prepare(case.call).run(RunContext())
-                if not Check(runtime, case.call, outputs, Tolerance()).run(RunContext())["ok"]:
-                    failed.append(f"{op.name} {case.name}")
+    if not takes(op, BY_NAME[dtype]):
+        with pytest.raises(UnsupportedDtypeError):
+            next(op_cases(Means(RUNTIME), op, options))
+        return
+    cases = list(op_cases(Means(RUNTIME), op, options))
+    if dtype.startswith("float"):
+        assert {case.mode for case in cases} == set(op.modes)
+    for case in sampled(cases, f"{name} {dtype}"):
+        outputs = RUNTIME.prepare(case.call).run(RunContext())
+        if not Check(RUNTIME, case.call, outputs, Tolerance()).run(RunContext())["ok"]:
+            failed.append(case.name)
     assert not failed

@@ -72,6 +72,7 @@ def test_most_cases_can_be_expressed():
     assert len(EXPRESSIBLE) > 0.75 * len(CASES)
 
 
+@pytest.mark.grid(one_in=2)
 @pytest.mark.parametrize("case", EXPRESSIBLE, ids=case_name)
 def test_case(models, case):
     fields = case["request"]

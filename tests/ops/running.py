@@ -37,7 +37,8 @@ def call_text(op, sample):
     variadic = op.inputs[0].variadic
     tensors = [f"[{', '.join(sample.shapes)}]"] if variadic else [f"{k}={k}" for k in sample.shapes]
     text = f"{op.name}({', '.join(tensors + [f'{k}={v!r}' for k, v in sample.attrs.items()])})"
-    return f"concat([reshape(one, one.size) for one in {text}])" if op.results[1:] else text
+    joined = "lambda all: concat([reshape(astype(one, all[0].dtype), one.size) for one in all])"
+    return f"({joined})({text})" if op.results[1:] else text
 
 
 def with_one_result(op, sample):

@@ -58,11 +58,13 @@ class CaseOptions:
 
 def takes(op: Op, dtype: DType, shape: Shape | None = None) -> bool:
     """Whether the op is defined when all its values have this dtype, as bool - bool is not."""
+    if dtype not in op.dtypes:
+        return False
     if shape is not None:
         return any(stretched_samples(op, dtype, {}, shape))
-    if op.needs_sparse:
-        return dtype in op.dtypes
-    return not isinstance(refusal_of(op, dtype, op.samples[0]), UnsupportedDtypeError)
+    return op.needs_sparse or not isinstance(
+        refusal_of(op, dtype, op.samples[0]), UnsupportedDtypeError
+    )
 
 
 def op_cases(means: Means, op: Op, options: CaseOptions) -> Iterator[Case]:

@@ -190,5 +190,5 @@ def _nan_rule(op: Op) -> str | None:
 
 def _has_ties(op: Op, inputs: Mapping[str, Array]) -> bool:
     values = [x.ravel() for name, x in inputs.items() if operand_named(op, name).role == "value"]
-    sizes = np.abs(np.concatenate(values).astype(float))
+    sizes = np.abs(np.concatenate([[], *values]).astype(float))
     return len(np.unique(sizes)) < len(sizes)

@@ -37,7 +37,9 @@ def draw_values(operand: Operand, shape: Shape, dtype: DType, rng: np.random.Gen
     low, high = operand.domain
     if dtype not in INEXACT:
         least = max(np.ceil(low), 0 if dtype in UNSIGNED else -np.inf)
-        return np.asarray(rng.integers(int(least), int(high), shape, endpoint=True)).astype(dtype)
+        # A domain such as that of logit has integers only round it.
+        ends = sorted([int(least), int(high)])
+        return np.asarray(rng.integers(ends[0], ends[1], shape, endpoint=True)).astype(dtype)
     values = rng.uniform(low, high, shape)
     for kink in operand.kinks:
         values = np.where(abs(values - kink) < _CLEARANCE, values + 2 * _CLEARANCE, values)

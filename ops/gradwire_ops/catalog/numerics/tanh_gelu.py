@@ -41,6 +41,8 @@ def _exact(x: Decimal, order: int) -> Decimal:
 
 # Here the terms of a derivative cancel.
 _PIECES = Fit(_exact, -2.5, -1.25), Fit(_exact, -1.25, 0)
+# Odd derivatives from the third on have a root at 0.
+_OVER_X = Fit(lambda x, order: _exact(x, order) / x, -0.5, 0)
 
 
 def _value(x: Node, order: int, tolerance: float) -> Node:
@@ -59,7 +61,10 @@ def _value(x: Node, order: int, tolerance: float) -> Node:
         value = where(left > piece.low, piece.at(left, order, tolerance), value)
     if order == 1:
         return where(x > 0, 1 - value, value)
-    return where(x > 0, -value, value) if order % 2 else value
+    if order % 2 == 0:
+        return value
+    value = where(left > _OVER_X.low, left * _OVER_X.at(left, order, tolerance), value)
+    return where(x > 0, -value, value)
 
 
 TANH_GELU = tower("tanh_gelu", _value)
