@@ -53,7 +53,7 @@ def test_auto_takes_a_gpu_when_the_work_outweighs_the_copies(runtime):
     assert place(runtime, "sum(exp(x[:, None] * x))", {"x": np.ones(4000)}) == "gpu:0"
     assert place(runtime, "x @ x", {"x": SQUARE[:9, :9]}) == "cpu"
     assert place(runtime, "x + 1", {"x": SQUARE}) == "cpu"
-    assert place(runtime, "solve(x, x)", {"x": SQUARE}) == "cpu"
+    assert place(runtime, "solve(x, x)", {"x": SQUARE}) == "gpu:0"
     assert place(runtime, "x @ x", {"x": ShapeOnly(FLOAT32, SQUARE.shape)}, dry_run=True) == "gpu:0"
 
 

@@ -37,8 +37,10 @@ def is_chiefly_dense(op: Op) -> bool:
     return not op.needs_sparse and op.name not in usual
 
 
-def of_values(op: Op, attrs: Mapping[str, Any]) -> str | None:
-    """The rule behind its results themselves, whatever its inputs are."""
+def of_values(op: Op, attrs: Mapping[str, Any], of_derivatives: str | None) -> str | None:
+    """The rule behind its results themselves."""
+    if "indices" in op.results:
+        return of_derivatives
     writes = op.name in ("put_along_axis", "index_put")
     return (
         ORDER if writes and attrs.get("reduce") != "add" and not attrs.get("accumulate") else None

@@ -25,6 +25,7 @@ from gradwire_ops.oracle.conventions import (
     BROADCASTING,
     COMPLEX,
     NO_GRADIENT,
+    ORDER,
     PROMOTION,
     is_chiefly_dense,
 )
@@ -136,7 +137,7 @@ def _may_be_unknown(case: Case) -> bool:
 def _is_excused(case: Case, hint: str | None, tie_rules: frozenset[str]) -> bool:
     if case.convention in _DECIDE_SHAPES_OR_DTYPES:
         return True
-    if case.sized and case.convention != COMPLEX:
+    if case.sized and case.convention not in (COMPLEX, ORDER):
         return bool(tie_rules)
     return case.convention is not None and hint not in (WRONG_SHAPE, WRONG_DTYPE)
 

@@ -81,8 +81,8 @@ def run_mode(
         )
     elif mode != "forward":
         seeds = {name: tensors.get(f"grad_{name}") for name in _differentiable(results, results)}
-        if not results[1:] and seeds["out"] is None:
-            seeds["out"] = _ones_like(framework, found["out"])
+        if len(seeds) == 1 and seeds[results[0]] is None:
+            seeds[results[0]] = _ones_like(framework, found[results[0]])
         found = _backward(
             framework, lambda *x: _differentiable(forward(*x), results), mode, names, tensors, seeds
         )
