@@ -75,12 +75,20 @@ def _torch(function: Function, inputs: dict[str, Any]) -> Results:
         if not of.requires_grad:
             return torch.zeros_like(of)
         total = of.sum()
-        return torch.autograd.grad(total, leaves[x], create_graph=True, materialize_grads=True)[0]
+        try:
+            (found,) = torch.autograd.grad(
+                total, leaves[x], create_graph=True, materialize_grads=True
+            )
+        except RuntimeError as error:
+            raise NotImplementedError from error
+        return found
 
     found = {"": op(*leaves.values())}
-    for by in _with_lower_orders(function):
-        found[by] = slope(found[by[:-1]], by[-1])
-    return ((by, found[by].numpy(force=True)) for by in function.derivatives)
+    for by in ["", *_with_lower_orders(function)]:
+        if by:
+            found[by] = slope(found[by[:-1]], by[-1])
+        if by in function.derivatives:
+            yield by, found[by].numpy(force=True)
 
 
 def _jax(function: Function, inputs: dict[str, Any]) -> Results:

@@ -78,7 +78,9 @@ def _layer(name: str) -> Callable[..., Any]:
 
 def _put_along_axis(x: Any, indices: Any, values: Any, axis: int, reduce: str | None) -> Any:
     how = {None: "assign", "max": "amax", "min": "amin"}.get(reduce, reduce)
-    return paddle.put_along_axis(x, indices, values, axis, how)
+    shape = list(x.shape)
+    shape[axis] = indices.shape[axis]
+    return paddle.put_along_axis(x, indices.expand(shape), values.expand(shape), axis, how)
 
 
 _SAME_NAME = (
@@ -247,6 +249,8 @@ def run(op: str, mode: str, inputs: Tensors, attrs: dict[str, Any]) -> Tensors:
     if sparse and op != "sum":
         raise NotImplementedError("this adapter takes sparse tensors for sum only")
     try:
+        # A backward pass that raises leaves recording off, and all later gradients would be 0.
+        paddle.set_grad_enabled(True)
         with warnings.catch_warnings(action="ignore"):
             if sparse:
                 return _sparse_sum(mode, inputs, attrs["axis"], attrs["keepdims"])
