@@ -68,6 +68,16 @@ def test_an_attribute_decides_the_answers_and_ties_are_marked(http):
     assert tied
 
 
+def test_order_and_masks_are_conventions_only_where_they_decide(http):
+    for case in fetch(http, "attention"):
+        mask = tensors(case["request"]["inputs"]).get("mask")
+        is_blind = mask is not None and not mask.any(-1).all()
+        assert (case["convention"] == "fully masked rows") == is_blind
+    forward = [case for case in fetch(http, "topk") if case["mode"] == "forward"]
+    rules = {"ties" in case["name"]: case["convention"] for case in forward[::-1]}
+    assert rules == {True: "order and repeated writes", False: None}
+
+
 def test_tails_have_their_true_values(http):
     smallest = 1.0
     for case in fetch(http, "tanh", dtype="float64"):

@@ -192,7 +192,7 @@ class SceneCases:
             return None
         others = {x.name for x in op.inputs if x.role in ("condition", "indices")}
         dtype = next((x.dtype for n, x in scene.inputs.items() if n not in others), BOOL)
-        rule = conventions.of_values(op, scene.attrs, scene.derivative_convention)
+        rule = conventions.of_values(op, scene.inputs, scene.attrs, scene.derivative_convention)
         scene = replace(scene, convention=scene.convention or rule)
         if PADDLE_AXIS in op.attrs and scene.attrs.get("axis", -1) != -1:
             return conventions.BROADCASTING

@@ -4,11 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from gradwire_ops.catalog.declaring.declaration import Op
 
 BROADCASTING = "broadcasting"
 COMPLEX = "complex"
 KINKS = "kinks"
+MASKED_ROWS = "fully masked rows"
 NO_GRADIENT = "no gradient"
 ORDER = "order and repeated writes"
 PROMOTION = "promotion"
@@ -37,10 +40,14 @@ def is_chiefly_dense(op: Op) -> bool:
     return not op.needs_sparse and op.name not in usual
 
 
-def of_values(op: Op, attrs: Mapping[str, Any], of_derivatives: str | None) -> str | None:
+def of_values(
+    op: Op, inputs: Mapping[str, Any], attrs: Mapping[str, Any], of_derivatives: str | None
+) -> str | None:
     """The rule behind its results themselves."""
     if "indices" in op.results:
         return of_derivatives
+    if op.name == "attention" and "mask" in inputs:
+        return None if np.atleast_1d(inputs["mask"]).any(-1).all() else MASKED_ROWS
     writes = op.name in ("put_along_axis", "index_put")
     return (
         ORDER if writes and attrs.get("reduce") != "add" and not attrs.get("accumulate") else None

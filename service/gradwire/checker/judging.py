@@ -24,6 +24,7 @@ from gradwire_ops.oracle.comparison import Tolerance
 from gradwire_ops.oracle.conventions import (
     BROADCASTING,
     COMPLEX,
+    MASKED_ROWS,
     NO_GRADIENT,
     ORDER,
     PROMOTION,
@@ -137,7 +138,7 @@ def _may_be_unknown(case: Case) -> bool:
 def _is_excused(case: Case, hint: str | None, tie_rules: frozenset[str]) -> bool:
     if case.convention in _DECIDE_SHAPES_OR_DTYPES:
         return True
-    if case.sized and case.convention not in (COMPLEX, ORDER):
+    if case.sized and case.convention not in (COMPLEX, MASKED_ROWS, ORDER):
         return bool(tie_rules)
     return case.convention is not None and hint not in (WRONG_SHAPE, WRONG_DTYPE)
 
