@@ -7,12 +7,11 @@ from pathlib import Path
 import jsonschema_rs
 import numpy as np
 import pytest
-from gradwire_ops.gradwire_ops.errors import UnsupportedDtypeError
-from gradwire_ops.tests.ops.running import RUNTIME
 
 from gradwire.server.openapi.document import openapi_document
 from gradwire_ops.backends.context import RunContext
 from gradwire_ops.catalog.registry import OPS
+from gradwire_ops.errors import UnsupportedDtypeError
 from gradwire_ops.oracle.answers import Means
 from gradwire_ops.oracle.cases import CaseOptions, op_cases, takes
 from gradwire_ops.oracle.check import Check
@@ -20,6 +19,7 @@ from gradwire_ops.oracle.comparison import Tolerance
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dtypes import BY_NAME
 from tests.cases.loading import tensor_from
+from tests.ops.running import RUNTIME
 from tests.server.calls import problem
 
 
