@@ -243,11 +243,7 @@ def test_every_op_is_swept_to_a_real_size(sampled):
             assert any(size > 50_000 for size in sizes), op.name
 
 
-@pytest.mark.slow
-@pytest.mark.grid(one_in=8)
-@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex64", "int8", "bool"])
-@pytest.mark.parametrize("name", OPS)
-def test_every_op_has_cases_that_gradwire_passes_in_that_dtype(sampled, name, dtype):
+def check_own_cases(name, dtype, sampled):
     op, failed = OPS[name], []
     options = CaseOptions(BY_NAME[dtype], max_elements=1100 if dtype == "bfloat16" else 50)
     if not takes(op, BY_NAME[dtype]):
@@ -262,3 +258,19 @@ def test_every_op_has_cases_that_gradwire_passes_in_that_dtype(sampled, name, dt
         if not Check(RUNTIME, case.call, outputs, Tolerance()).run(RunContext())["ok"]:
             failed.append(case.name)
     assert not failed
+
+
+@pytest.mark.slow
+@pytest.mark.grid(one_in=8)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex64", "int8", "bool"])
+@pytest.mark.parametrize("name", OPS)
+def test_every_op_has_cases_that_gradwire_passes_in_that_dtype(sampled, name, dtype):
+    check_own_cases(name, dtype, sampled)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("ifft", "bfloat16"), ("one_hot", "float32"), ("logit", "int8")]
+)
+def test_complex_results_of_half_types_ops_of_indices_and_domains_without_integers(name, dtype):
+    check_own_cases(name, dtype, lambda cases, seed: cases)

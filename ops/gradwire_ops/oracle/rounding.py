@@ -175,7 +175,7 @@ class _Analysis:
         Where the mean is large beside the spread, that is all that tells a sound variance.
         """
         most = self._rounding(node, precision)
-        if not precision.is_half or not self._is_statistic(node):
+        if not precision.is_half or node.dtype != FLOAT64 or not self._is_statistic(node):
             return most
         known = finite(abs(cast(cast(node, precision.dtype, rounds=True), FLOAT64) - node))
         return smaller(self._measure(2 * (known if before is None else known + sqrt(before))), most)
