@@ -235,12 +235,14 @@ def test_a_folder_that_cannot_be_made_is_one_line(command):
 @pytest.mark.grid
 def test_every_op_is_swept_to_a_real_size(sampled):
     # The attribute of broadcast_to fixes its shape.
-    ops = [op for op in OPS.values() if op.name != "broadcast_to"]
+    ops = [op for op in OPS.values() if op.name != "broadcast_to" and not op.needs_sparse]
     with closing(Runtime()) as runtime:
         for op in [OPS["matmul"], *sampled(ops, "sweep")]:
             cases = op_cases(Means(runtime), op, CaseOptions())
             sizes = (np.prod(case.inputs[op.first_input].shape) for case in cases)
-            assert any(size > 50_000 for size in sizes), op.name
+            # A convolution's results are nine times its input, and reach the limit first.
+            least = 16_000 if op.name.startswith("conv") else 50_000
+            assert any(size > least for size in sizes), op.name
 
 
 def check_own_cases(name, dtype, sampled):

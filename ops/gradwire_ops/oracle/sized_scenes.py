@@ -66,8 +66,11 @@ def _shaped_for(op: Op, swept: Shape) -> Shape:
     first = op.samples[0]
     if first.definite or first.regular:
         return (swept[1],) * 2
-    is_signal = op.family == "Networks" and len(first.shapes[op.first_input]) == 3
-    return (swept[0], first.shapes[op.first_input][1], swept[1]) if is_signal else swept
+    if op.name == "cross":
+        return (math.prod(swept) // 3, 3)
+    usual = first.shapes[op.first_input]
+    is_signal = op.family == "Networks" and len(usual) == 3
+    return (max(swept[0] // usual[1], 2), usual[1], swept[1]) if is_signal else swept
 
 
 def stretched_samples(
