@@ -8,9 +8,11 @@ It measures against the tests' own oracle. `--write` replaces the tables in docs
 import argparse
 import platform
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ import torch
 
 from tests.accuracy.closed_forms import Function
 from tests.accuracy.engines import ENGINES, FLOATS, derivatives, higher_derivatives
-from tests.accuracy.functions import OPS, higher
+from tests.accuracy.functions import BY_NAME, OPS, higher
 from tests.accuracy.oracle import BOUND, HIGHER_BOUND, truths_at
 from tests.accuracy.points import points_for
 
@@ -34,6 +36,8 @@ Results = Iterator[tuple[str, Any]]
 
 
 _ORDERS = 5
+# PyTorch steps up from a negative x one at a time, which far out never ends.
+_LOWEST_FOR_GAMMA = -1e4
 # What a library does not call by our name.
 _TORCH: dict[str, Callable[..., Any]] = {
     "log_sigmoid": torch.nn.functional.logsigmoid,
@@ -108,12 +112,17 @@ LIBRARIES: dict[str, Callable[[Function, dict[str, Any]], Results]] = {
 Errors = dict[int, float]
 
 
-def worst_errors(function: Function, dtype: str, count: int) -> dict[str, Errors]:
+def worst_errors(name: str, dtype: str, count: int) -> dict[str, Errors]:
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
+    function = BY_NAME[name]
     worst: dict[str, Errors] = {library: {} for library in LIBRARIES}
     for forms, points in [(function, count), (higher(function), count // 5)]:
         columns = np.array(points_for(forms, dtype, points))
         # JAX reads a denormal as 0 by design, which says nothing about its formulas.
         normal = (abs(columns) >= np.finfo(dtype).smallest_normal).all(axis=0)
+        if "gamma" in name:
+            normal &= columns[0] > _LOWEST_FOR_GAMMA
         inputs, truths = truths_at(forms, columns[:, normal].copy())
         for library, compute in LIBRARIES.items():
             with suppress(NotImplementedError):
@@ -157,8 +166,14 @@ def report(count: int) -> str:
         f"About {count:,} points a function, and {count // 5:,} for orders 3 and 4, on the CPU "
         f"({system}): {versions}."
     ]
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        rows = {
+            (dtype, function.name): pool.submit(worst_errors, function.name, dtype, count)
+            for function in reversed(OPS)
+            for dtype in FLOATS
+        }
     for dtype in FLOATS:
-        table = {function.name: worst_errors(function, dtype, count) for function in OPS}
+        table = {function.name: rows[dtype, function.name].result() for function in OPS}
         columns = [[row[library] for row in table.values()] for library in LIBRARIES]
         lines += ["", f"### {dtype}", "", _row("Orders 0 to 4", *LIBRARIES), _row(*["---"] * 4)]
         for label, orders in [("within the bound to order 2", 3), ("and to order 4", _ORDERS)]:
@@ -169,11 +184,9 @@ def report(count: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--points", type=int, default=1000)
+    parser.add_argument("--points", type=int, default=500)
     parser.add_argument("--write", action="store_true")
     arguments = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_platforms", "cpu")
     text = report(arguments.points)
     print(text)
     if arguments.write:

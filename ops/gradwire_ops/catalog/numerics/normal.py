@@ -19,7 +19,7 @@ _TAIL, _LAST = 6.25, 750.0
 
 
 def _exact_erfcx(x: Decimal, order: int) -> list[Decimal]:
-    """It and its derivatives up to that order, for x above 0."""
+    """It and its derivatives up to that order, for x above -2."""
     slope = 2 / PI.sqrt()
     if x < 5:
         term, total = x, Decimal(0)
@@ -47,14 +47,20 @@ def _scaled_erfcx(v: Decimal, order: int) -> Decimal:
     return _exact_erfcx(x, order)[-1] * (x + Decimal(_offset(order))) ** (order + 1)
 
 
-def _scaled_log_erfcx(v: Decimal, order: int) -> Decimal:
+def _exact_log_erfcx(x: Decimal, order: int) -> Decimal:
     """Derivatives of a logarithm follow from the function's as cumulants do from moments."""
-    x = unsqueezed(v, _PIVOT)
     moments, cumulants = _exact_erfcx(x, order), [Decimal(0)]
     for n in range(1, order + 1):
         known = sum(math.comb(n - 1, k - 1) * cumulants[k] * moments[n - k] for k in range(1, n))
         cumulants.append((moments[n] - known) / moments[0])
-    return cumulants[-1] * (-(x + Decimal(_offset(order))) / Decimal(2).sqrt()) ** order
+    return cumulants[-1]
+
+
+def _scaled_log_erfcx(v: Decimal, order: int) -> Decimal:
+    x = unsqueezed(v, _PIVOT)
+    return (
+        _exact_log_erfcx(x, order) * (-(x + Decimal(_offset(order))) / Decimal(2).sqrt()) ** order
+    )
 
 
 def _exact_inverse(w: Decimal) -> tuple[Decimal, Decimal]:
@@ -74,6 +80,10 @@ def _inverse_over_x(w: Decimal, order: int) -> Decimal:
 
 _ERFCX_FIT = Fit(_scaled_erfcx, 0, 1)
 _LOG_ERFCX_FIT = Fit(_scaled_log_erfcx, 0, 1)
+# From the third derivative on, the terms of log_ndtr's cancel just above 0.
+_SHOULDER_FIT = Fit(
+    lambda z, order: _exact_log_erfcx(-z, order) / (-Decimal(2).sqrt()) ** order, 0, 1
+)
 _CENTRE_FIT = Fit(_inverse_over_x, 0, _TAIL)
 _TAIL_FIT = Fit(lambda v, _: _exact_inverse(v**-4)[1] * v * v, _LAST**-0.25, _TAIL**-0.25)
 
@@ -125,7 +135,10 @@ def _log_ndtr(x: Node, order: int, tolerance: float) -> Node:
     else:
         fitted = _LOG_ERFCX_FIT.at(squeezed(z, _PIVOT), order, tolerance)
         below = over_powers(fitted, z + _offset(order), order) - (order == 2)
-    return where(x <= 0, below, _log_ndtr_above_0(x, order, scaled))
+    above = _log_ndtr_above_0(x, order, scaled)
+    if order > 2:
+        above = where(z < _SHOULDER_FIT.high, _SHOULDER_FIT.at(z, order, tolerance), above)
+    return where(x <= 0, below, above)
 
 
 def inverse_erf(x: Node, w: Node, tolerance: float) -> Node:

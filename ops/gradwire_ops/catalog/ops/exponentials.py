@@ -22,11 +22,18 @@ from gradwire_ops.tensor.dtypes import ALL, COMPLEXES
 
 family = Family("Functions")
 
+# SciPy gives 0 for a denormal erfc, which a factor such as gelu's lifts back into range.
+_ERFC_NEARLY_DENORMAL = 26.5
+
 
 def _special(name: str, rule: Rule) -> Elementwise:
     def evaluate(xp: Any, node: Node, x: Any) -> Any:
         scipy = "scipy" if xp.__name__ == "numpy" else "cupyx.scipy"
-        return getattr(import_module(f"{scipy}.special"), name)(x)
+        special = import_module(f"{scipy}.special")
+        found = getattr(special, name)(x)
+        if name == "erfc" and xp.__name__ == "numpy" and (far := x > _ERFC_NEARLY_DENORMAL).any():
+            return xp.where(far, special.erfcx(x) * xp.exp(-x * x), found)
+        return found
 
     return Elementwise(
         name, evaluate=evaluate, rules=(rule,), rounding=Rounding.FUNCTION, cost=24, from_libm=True
