@@ -47,7 +47,7 @@ def check(function, dtype, count, engines, every_mode):
 
 @both_floats
 @every_function
-@pytest.mark.grid(fast_one_in=3)
+@pytest.mark.grid(fast_one_in=4)
 def test_modest_sample(function, dtype):
     check(function, dtype, MODEST, ENGINES, every_mode=False)
 

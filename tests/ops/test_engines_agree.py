@@ -64,7 +64,7 @@ def compare(op, sample, dtype, modes, runtime=RUNTIME):
 
 
 @pytest.mark.parametrize("op", DISTINCT, ids=op_name)
-@pytest.mark.grid(fast_one_in=3)
+@pytest.mark.grid(fast_one_in=4)
 def test_float32(op):
     compare(
         op, op.samples[min(1, len(op.samples) - 1) * (len(op.inputs) > 1)], FLOAT32, op.modes[::2]
