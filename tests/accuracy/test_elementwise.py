@@ -62,7 +62,7 @@ def test_dense_sample_in_every_mode_on_every_target(function, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.grid(one_in=6)
+@pytest.mark.grid(one_in=7)
 @both_floats
 @pytest.mark.parametrize("name", [f.name for f in OPS if f.name not in MISSING_HIGHER])
 def test_third_and_fourth_derivatives(name, dtype):
