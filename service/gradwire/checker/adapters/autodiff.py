@@ -23,6 +23,20 @@ SAME_EVERYWHERE = [
     *("atan", "atan2", "hypot", "where", "matmul"),
     *("sinc", "trunc", "copysign", "floor_divide"),
 ]
+# PyTorch and JAX have these under our names, in their modules `special` and `linalg`.
+IN_SPECIAL = (
+    "digamma",
+    "erfinv",
+    "ndtr",
+    "log_ndtr",
+    "ndtri",
+    "logit",
+    "xlogy",
+    "xlog1py",
+    "i0e",
+    "i1e",
+)
+IN_LINALG = ("solve", "cholesky", "inv", "det", "slogdet", "eigvalsh", "svdvals", "pinv")
 TRANSFORMS = ("fft", "ifft", "rfft", "irfft")
 _BROADCASTING_INPUTS = {"x", "y"}
 _OPTIONAL_INPUTS = ("min", "max", "weight", "bias", "mean", "var", "mask")

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.checker.adapters.autodiff import (
+    IN_LINALG,
+    IN_SPECIAL,
     SAME_EVERYWHERE,
     TRANSFORMS,
     Function,
@@ -46,22 +48,7 @@ _AS_IN_NUMPY = (
     ),
     "moveaxis",
 )
-_SPECIAL = (
-    "erf",
-    "erfc",
-    "digamma",
-    "betaln",
-    "erfinv",
-    "ndtr",
-    "log_ndtr",
-    "ndtri",
-    "logit",
-    "xlogy",
-    "xlog1py",
-    "i0e",
-    "i1e",
-)
-_IN_LINALG = ("solve", "cholesky", "inv", "det", "slogdet", "eigvalsh", "svdvals", "pinv")
+_SPECIAL = (*IN_SPECIAL, "erf", "erfc", "betaln")
 _IN_NN = (
     *("sigmoid", "log_sigmoid", "softplus", "relu", "leaky_relu", "elu", "silu", "logsumexp"),
 )
@@ -152,7 +139,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "stack": lambda *pieces, axis: jnp.stack(pieces, axis),
     **{f"index_{how}": _at_slices(how) for how in ("add", "max", "min")},
     "index_put": _index_put,
-    **{name: getattr(jnp.linalg, name) for name in _IN_LINALG},
+    **{name: getattr(jnp.linalg, name) for name in IN_LINALG},
     "expm": scipy_linalg.expm,
     "lstsq": _only_matrices(lambda x, y: jnp.linalg.lstsq(x, y)[0]),
     "solve_triangular": _only_matrices(scipy_linalg.solve_triangular),

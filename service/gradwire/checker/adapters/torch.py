@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.checker.adapters.autodiff import (
+    IN_LINALG,
+    IN_SPECIAL,
     SAME_EVERYWHERE,
     TRANSFORMS,
     Function,
@@ -119,21 +121,7 @@ def _one_hot(indices: Any, classes: int, dtype: str) -> Any:
     return nn.one_hot(indices, classes).to(getattr(torch, dtype))
 
 
-_SPECIAL = (
-    "digamma",
-    "erfinv",
-    "erfcx",
-    "ndtr",
-    "log_ndtr",
-    "ndtri",
-    "logit",
-    "xlogy",
-    "xlog1py",
-    "i0e",
-    "i1e",
-    "exp2",
-)
-_IN_LINALG = ("inv", "det", "slogdet", "eigvalsh", "svdvals", "pinv", "solve", "cholesky")
+_SPECIAL = (*IN_SPECIAL, "erfcx", "exp2")
 _DECOMPOSITIONS = {
     "eigh": linalg.eigh,
     "svd": partial(linalg.svd, full_matrices=False),
@@ -190,7 +178,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "lgamma": torch.lgamma,
     "polygamma": lambda x, n: torch.polygamma(n, x),
     "logcumsumexp": running(torch.logcumsumexp),
-    **{name: getattr(linalg, name) for name in _IN_LINALG},
+    **{name: getattr(linalg, name) for name in IN_LINALG},
     "expm": linalg.matrix_exp,
     "lstsq": lambda x, y: (
         linalg.lstsq(
