@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 Code: TypeAlias = Literal[
-    "no_dependence", "no_direction", "python_builtin", "weak_check", "widened"
+    "no_dependence", "no_direction", "python_builtin", "unused_member", "weak_check", "widened"
 ]
 
 # Together they keep a reply's headers within the 4 KiB that proxies allow.

@@ -1,6 +1,7 @@
 """The reasons for which a computation is refused, and helpers for wording them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from typing import ClassVar, Literal, Self, TypeAlias, get_args
 
@@ -149,3 +150,20 @@ def unknown_name(kind: str, name: str, valid: Iterable[str]) -> str:
     if len(names) <= _MOST_LISTED and names != [nearest]:
         message += f"{'.' if nearest is None else ''} Valid: {', '.join(map(quoted, names))}"
     return message
+
+
+def blame(error: RefusalError, field: str | None) -> None:
+    """Name the field at fault, unless a reader further in already has."""
+    if error.field is None and field is not None:
+        error.field = field
+        error.detail = f"{field}: {error.detail}"
+
+
+@contextmanager
+def blaming(field: str | None) -> Iterator[None]:
+    """Within it, a refusal is blamed on `field`."""
+    try:
+        yield
+    except RefusalError as error:
+        blame(error, field)
+        raise

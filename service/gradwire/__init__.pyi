@@ -2,6 +2,7 @@ from gradwire.client.asynchronous import AsyncClient as AsyncClient
 from gradwire.client.bridges import to_jax as to_jax
 from gradwire.client.bridges import to_torch as to_torch
 from gradwire.client.errors import AccessError as AccessError
+from gradwire.client.errors import ConflictError as ConflictError
 from gradwire.client.errors import Error as Error
 from gradwire.client.errors import LimitError as LimitError
 from gradwire.client.errors import NotFoundError as NotFoundError
@@ -16,6 +17,7 @@ from gradwire.client.synchronous import Client as Client
 from gradwire.client.values import Result as Result
 from gradwire.client.values import Spec as Spec
 from gradwire.core.request import Ref as Ref
+from gradwire.onnx.converting import from_onnx as from_onnx
 from gradwire.server.app import create_app as create_app
 
 __version__: str

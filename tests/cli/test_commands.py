@@ -4,7 +4,6 @@ import io
 import json
 import socket
 import sys
-from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -13,30 +12,7 @@ import safetensors.numpy
 import scipy.sparse
 
 from gradwire import __version__
-from gradwire.cli.main import main
 from gradwire.core.request import Reply
-
-
-@pytest.fixture
-def gradwire(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GRADWIRE_URL", raising=False)
-    np.save("x.npy", np.float32([1, 5, 3]))
-    np.save("y.npy", np.float32([2, 4, 3]))
-
-    def invoke(line, *more):
-        monkeypatch.setattr(sys, "argv", ["gradwire", *line.split(), *more])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=exit_.value.code or 0, out=out, err=err)
-
-    return invoke
-
-
-@pytest.fixture(params=["in process", "remote"])
-def where(request):
-    return ("--url", request.getfixturevalue("server").url) if request.param == "remote" else ()
 
 
 def data(ran):
@@ -144,7 +120,7 @@ def test_ops_and_info(gradwire, where):
         ("run abs x=1 --dry-run -o out.npz", 2, "no data"),
         ("run add grad x=1 y=1 -o out.npy", 2, "one dense tensor"),
         ("run abs x=1 --store out:w", 2, "needs --url"),
-        ("eval missing.gw", 2, "cannot read missing.gw"),
+        ("eval missing.gw", 2, "missing.gw: cannot read"),
         ("info --url ftp://x", 2, "URL"),
         ("run abs x=1 x=2", 3, "twice"),
         ("run maximun x=1", 3, "did you mean 'maximum'"),
@@ -217,7 +193,7 @@ def test_explain_gives_json_and_follows_the_engine(gradwire):
         ("explain sni(x) x=1", 3, "did you mean 'sin'"),
         ("explain sin(x) gard x=1", 3, "did you mean 'grad'"),
         ("explain x+y x=1", 3, "'y'"),
-        ("explain missing.gw x=1", 2, "cannot read missing.gw"),
+        ("explain missing.gw x=1", 2, "missing.gw: cannot read"),
     ],
 )
 def test_explain_names_what_is_wrong(gradwire, line, status, cause):

@@ -11,7 +11,7 @@ import gradwire
 PUBLIC = {
     *("Client", "AsyncClient", "Local", "Function", "Result", "Ref", "Spec", "SparseArray"),
     *("Error", "RequestError", "NotFoundError", "AccessError", "LimitError", "UnavailableError"),
-    *("ServerError", "to_torch", "to_jax", "to_scipy", "create_app"),
+    *("ServerError", "to_torch", "to_jax", "to_scipy", "create_app", "ConflictError", "from_onnx"),
 }
 
 

@@ -36,6 +36,7 @@ def refusal(monkeypatch):
         ("--ray --port 8000 --ray-address local", "HOST:PORT"),
         ("--ray --port 8000 --ray-address ray://127.0.0.1:10001", "HOST:PORT"),
         ("--ray --port 8000 --ray-address 127.0.0.1:99999", "HOST:PORT"),
+        ("--ray --store-dir kept", "--store-dir cannot go with --ray: one process owns a folder"),
         ("--ray", 'pip install ".[ray]"'),
     ],
 )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gradwire.cluster.layout import Layout, RayOptions, fit_to_nodes, share_of_node
-from gradwire.cluster.packing import pack, unpack
+from gradwire.core.packing import pack, unpack
 from gradwire.server.settings import Settings, SettingsError
 from gradwire_ops.caching import BoundedCache
 from gradwire_ops.tensor.dtypes import BY_NAME

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
+import gradwire
 from gradwire.server.settings import is_loopback
 from tests.cases.loading import CASES, assert_outputs, tensor_from
 from tests.cluster.running import (
@@ -24,6 +25,7 @@ from tests.cluster.running import (
 )
 from tests.server.calls import ENDLESS, NEGATE, data, head, load, npy, problem, read_response
 from tests.server.process import eventually
+from tests.store.counting import count_up
 
 pytestmark = NEEDS_RAY
 
@@ -51,6 +53,23 @@ def http(cluster):
 
 def put(http, name, array, **query):
     return http.put(f"/v1/tensors/{name}", content=npy(array), params=query)
+
+
+def test_versions_and_bundles_hold_across_replicas(cluster, http):
+    def add_one(_):
+        with gradwire.Client(cluster.url, api_key="one") as gw:
+            count_up(gw, "model.n", 10)
+
+    with gradwire.Client(cluster.url, api_key="one") as gw:
+        refs = gw.put_bundle("model", {"n": 0, "large": LARGE, "unused": [1]})
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(add_one, range(4)))
+        assert gw.program("n + large[2]").forward(bundle="model")["out"] == 42
+        with pytest.raises(gradwire.ConflictError):
+            gw.delete(gradwire.Ref("model.n", if_version=refs["n"].version))
+        assert gw.get_bundle("model")["n"] == 40
+        gw.delete_bundle("model")
+        assert gw.tensors() == []
 
 
 @pytest.mark.grid

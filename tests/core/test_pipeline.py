@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire.core.targets import load_programs
+from gradwire.wire.files.programs import load_programs
 from gradwire_ops.errors import InvalidProgramError
 from gradwire_ops.oracle.check import ANOTHER_TIE_RULE
 

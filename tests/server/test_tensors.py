@@ -2,6 +2,7 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import msgpack
 import numpy as np
@@ -27,7 +28,7 @@ def names(http):
 def test_put_use_get_list_delete(tight):
     x = np.arange(600, dtype=np.float32).reshape(2, 300)
     stored = put(tight, "x", np.asfortranarray(x), device="cpu").json()
-    assert stored == {"ref": "x", "dtype": "float32", "shape": [2, 300]}
+    assert stored == {"ref": "x", "dtype": "float32", "shape": [2, 300], "version": ANY}
     assert data(tight.post("/v1/ops/sum/forward", json={"inputs": {"x": stored}})) == {
         "out": [599 * 600 / 2]
     }
@@ -35,6 +36,7 @@ def test_put_use_get_list_delete(tight):
     assert fetched == {"dtype": "float32", "shape": [2, 300], "data": x.tobytes()}
     entry = {"name": "x", "dtype": "float32", "shape": [2, 300], "layout": "dense"}
     entry |= {"device": "cpu", "bytes": 2400, "expires_in": None}
+    entry |= {"version": stored["version"], "bundle": None}
     assert tight.get("/v1/tensors").json() == {"tensors": [entry]}
     assert tight.delete("/v1/tensors/x").status_code == 204
     for method in (tight.get, tight.delete):
@@ -63,7 +65,7 @@ def test_a_training_loop_keeps_its_weights_on_the_server(tight):
         "inputs": {"w": {"ref": "w"}},
         "store": {"next": "w"},
     }
-    reference = {"ref": "w", "dtype": "float64", "shape": [2]}
+    reference = {"ref": "w", "dtype": "float64", "shape": [2], "version": ANY}
     assert tight.post("/v1/eval/forward", json=step).json()["outputs"] == {"next": reference}
     outputs = tight.post("/v1/eval/forward?outputs=loss", json=step).json()["outputs"]
     assert (outputs["loss"]["data"], outputs["next"]) == ([80], reference)
@@ -77,7 +79,9 @@ def test_an_in_place_op_replaces_a_stored_x_dtype_and_all(tight, y, expected):
     response = tight.post(
         "/v1/ops/less_than_/forward", json={"inputs": {"x": {"ref": "x"}, "y": y}}
     )
-    assert response.json()["outputs"] == {"out": {"ref": "x", "dtype": "bool", "shape": [2]}}
+    assert response.json()["outputs"] == {
+        "out": {"ref": "x", "dtype": "bool", "shape": [2], "version": ANY}
+    }
     assert (get(tight, "x").dtype, get(tight, "x").tolist()) == (bool, expected)
 
 

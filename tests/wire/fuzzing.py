@@ -17,16 +17,28 @@ import scipy.sparse
 from gradwire import wire
 from gradwire.core.errors import PROBLEMS
 from gradwire.core.request import Reply
-from gradwire.wire.decoding import with_data
 from gradwire.wire.inference import requests
+from gradwire.wire.storable import bundle_with_data, with_data
 from gradwire_ops.errors import OverBudgetError, RefusalError
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.signature import signature_of
 from gradwire_ops.run.trace import trace
+from gradwire_ops.tensor.dtypes import INT64
 from gradwire_ops.tensor.sparse import coo
 from gradwire_ops.tensor.values import spec_of
-from tests.wire.helpers import OP, as_json, as_msgpack, form, joined, npy, npz, saved, sparse_npz
+from tests.wire.helpers import (
+    OP,
+    as_json,
+    as_msgpack,
+    decode,
+    form,
+    joined,
+    npy,
+    npz,
+    saved,
+    sparse_npz,
+)
 
 X = np.arange(8, dtype="f4").reshape(2, 4)
 DOCUMENT = {
@@ -129,7 +141,7 @@ def reserve(nbytes):
 
 
 def request(content_type=None):
-    return lambda data: wire.decode_request(memoryview(data), content_type, (), OP, reserve=reserve)
+    return lambda data: decode(data, content_type, reserve=reserve)
 
 
 def query(data):
@@ -194,6 +206,10 @@ def targets():
         "tensor": (
             lambda data: with_data(wire.decode_tensor(memoryview(data), None)),
             bytes_of(*map(as_json, DOCUMENT["inputs"].values()), as_msgpack(X.tolist()), parts),
+        ),
+        "bundle": (
+            lambda data: bundle_with_data(wire.decode_bundle(memoryview(data), None), INT64),
+            bytes_of(as_json(DOCUMENT["inputs"]), as_json({"a": [1, 2], "b": 3}), npz(x=X), parts),
         ),
         "gzip": (
             lambda data: wire.inflate(memoryview(data), "gzip", 1000),

@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 
 from gradwire import wire
+from gradwire.core.members import UNNAMED, take_members
 from gradwire_ops.catalog.declaring import attrs
 from gradwire_ops.catalog.declaring.declaration import Op, Operand
 from gradwire_ops.errors import RefusalError
@@ -34,7 +35,15 @@ OP = Op(
 
 def decode(body, content_type=None, query=(), **options):
     body = body.encode() if isinstance(body, str) else body
-    return wire.decode_request(memoryview(body), content_type, query, OP, **options)[0]
+    return with_every_member(
+        wire.decode_request(memoryview(body), content_type, query, OP, **options)[0]
+    )
+
+
+def with_every_member(request):
+    """As an op would take it that used whatever it was sent."""
+    take_members(request, OP if request.members.keys() == {UNNAMED} else None, "forward")
+    return request
 
 
 def refusal(body, content_type=None, query=(), **options):

@@ -16,7 +16,7 @@ from numpy.lib import format as npy_format
 
 from gradwire import wire
 from gradwire.core.request import Ref
-from gradwire.wire.decoding import with_data
+from gradwire.wire.storable import with_data
 from gradwire_ops.errors import RefusalError
 from tests.wire.helpers import (
     assert_same,

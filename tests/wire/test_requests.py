@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 from gradwire import wire
+from gradwire.core.members import take_members
 from gradwire.core.request import Ref, Request
 from gradwire.wire import Encoding
 from gradwire_ops.errors import RefusalError
@@ -58,9 +59,9 @@ def test_a_null_field_is_not_given(pack):
         ({"input": {}}, "input", "did you mean 'inputs'"),
         ({"inputs": [1]}, "inputs", "must be a map"),
         ({"attrs": 1}, "attrs", "must be a map"),
-        ({"outputs": "out"}, "outputs", "a list of names"),
+        ({"outputs": 1}, "outputs", "a list of names"),
         ({"outputs": [1]}, "outputs", "a list of names"),
-        ({"program": ["x"]}, "program", "a string"),
+        ({"program": ["x", "y"]}, "program", "a string"),
         ({"dry_run": 1}, "dry_run", "true or false"),
         ({"rtol": -1}, "rtol", "0 or more"),
         ({"atol": float("nan")}, "atol", "finite"),
@@ -159,6 +160,7 @@ def test_json_with_a_byte_order_mark(codec):
 )
 def test_the_first_bytes_decide(content_type, body, encoding):
     request, found = wire.decode_request(memoryview(body), content_type)
+    take_members(request, None, "forward")
     assert (list(request.inputs), found) == (["x"], encoding)
 
 

@@ -15,8 +15,8 @@ class Call:
     """The fields mean what they do in a request; `Runtime.prepare` checks all of them.
 
     Outputs named in `keep` stay on the device that computed them. Inputs named in
-    `stored` come from a store, and `auto` runs where they are. The runtime fills in
-    `entry_counts`.
+    `stored` come from a store, and `auto` runs where they are. Those that are `supplied` get a
+    derivative only if `wrt` or `outputs` asks. The runtime fills in `entry_counts`.
     """
 
     target: Op | Program
@@ -33,4 +33,5 @@ class Call:
     wrt: Sequence[str] | None = None
     layout: str | None = None
     vmap: Sequence[str] | Sequence[Sequence[str]] | None = None
+    supplied: frozenset[str] = frozenset()
     entry_counts: tuple[int, ...] = ()

@@ -46,7 +46,7 @@ def with_float_input(error: IndexDtypeError, call: Call) -> IndexDtypeError:
         if name in call.stored:
             cause = (
                 "is a stored tensor of floats, and a bare list is stored as float64: store it "
-                'with a dtype, as {"dtype": "int64", "data": [...]} or an integer array'
+                'with ?dtype=int64, as {"dtype": "int64", "data": [...]} or as an integer array'
             )
         else:
             cause = "was sent as floats: send it as int64, or as a bare list"

@@ -47,6 +47,7 @@ class Signature(NamedTuple):
     wrt: tuple[str, ...] | None
     layout: str | None
     vmap: tuple[tuple[str, ...], ...]
+    supplied: frozenset[str]
     # These are the runtime's: the memory for a chunk of a matrix's passes, the sizes of derived
     # sparse patterns, and what a sparse matrix's pattern has led to.
     pass_bytes: int
@@ -71,7 +72,8 @@ def signature_of(call: Call, pass_bytes: int = 2**30) -> Signature:
     outputs = None if call.outputs is None else tuple(call.outputs)
     wrt = None if call.wrt is None else tuple(call.wrt)
     asked = call.target, call.mode, inputs, attrs, outputs, call.cast, repr(attrs)
-    return Signature(*asked, wrt, call.layout, _levels(call.vmap), pass_bytes, call.entry_counts)
+    options = wrt, call.layout, _levels(call.vmap), call.supplied
+    return Signature(*asked, *options, pass_bytes, call.entry_counts)
 
 
 def key_of(call: Call) -> Hashable:
@@ -87,7 +89,7 @@ def key_of(call: Call) -> Hashable:
     target = call.target.source if type(call.target) is Program else call.target
     wrt = None if call.wrt is None else tuple(call.wrt)
     specs = map(_DTYPE_AND_SHAPE, tensors)
-    return target, call.mode, outputs, call.cast, wrt, call.layout, *names, *specs
+    return target, call.mode, outputs, call.cast, wrt, call.layout, call.supplied, *names, *specs
 
 
 def _levels(vmap: Sequence[Any] | None) -> tuple[tuple[str, ...], ...]:

@@ -145,6 +145,8 @@ class _Tracer:
         self._bind_derivatives()
         self.wanted = self._choose_outputs(signature.outputs)
         self.wanted_matrices = [x for x in self.wanted if x.role in (Role.JACOBIAN, Role.HESSIAN)]
+        if self.wanted_matrices:
+            self._check_has_wrt()
 
     def output(self, meaning: Meaning) -> Value:
         role, subject = meaning
@@ -278,7 +280,15 @@ class _Tracer:
                     'derivative; "cast": "float64" converts integer inputs other than indices',
                     "wrt",
                 )
-        return names or self.xs
+        return names or [name for name in self.xs if name not in self.signature.supplied]
+
+    def _check_has_wrt(self) -> None:
+        if not self.wrt and self.mode not in ("forward", "jvp"):
+            raise InvalidRequestError(
+                "every floating input came from a bundle or from defaults, and those get a "
+                f"derivative only when asked: name some in wrt, such as {quoted(self.xs[0])}",
+                "wrt",
+            )
 
     def _bind_derivatives(self) -> None:
         taken = by_name(self.mode, self.variables, derivatives_taken(self.mode, self.xs, self.rs))
@@ -317,6 +327,7 @@ class _Tracer:
         every = (x for mode in modes for x in default_outputs(mode, self.xs, self.results, self.rs))
         offered = by_name(self.mode, self.variables, every)
         if names is None:
+            self._check_has_wrt()
             return default_outputs(self.mode, self.wrt, self.results, self.rs)
         if not names or len(set(names)) < len(names):
             raise InvalidRequestError("outputs must name at least one output, each once", "outputs")

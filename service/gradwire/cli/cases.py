@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from gradwire.cli.failures import UsageError, read_text, reporting_failures
+from gradwire.cli.failures import UsageError, reporting_failures
+from gradwire.cli.files import read_text
 from gradwire.cli.options import options_of, taking
 from gradwire.cli.tables import print_line
 
@@ -91,7 +92,7 @@ def chosen_cases(runtime: "Runtime", choice: Choice) -> dict[str, Iterator["Case
             )
         program = parse_program(read_text(choice.program))
         inputs = _program_inputs(program, choice.inputs or [], dtype)
-        attrs = read_request(None, [], [], choice.settings or ()).attrs
+        attrs = read_request(None, "forward", [], [], choice.settings or ()).attrs
         return {choice.program.stem: program_cases(means, program, inputs, choice.seed, attrs)}
     if choice.settings:
         raise UsageError("--set needs --program")
@@ -122,7 +123,7 @@ def _program_inputs(program: "Program", words: list[str], dtype: "DType") -> dic
             raise UsageError(f"{name} is given twice")
         usual = INT64 if name in program.index_inputs else dtype
         shapes[name] = ShapeOnly(read_dtype(own) if own else usual, read_shape(extents, name))
-    given = without_refs(read_request(None, with_values, []).inputs)
+    given = without_refs(read_request(None, "forward", with_values, []).inputs)
     if repeated := shapes.keys() & given.keys():
         raise UsageError(f"{min(repeated)} is given twice")
     return shapes | given

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gradwire.cli import cases
-from gradwire.cli.failures import MISMATCH, UsageError, read_text, reporting_failures
+from gradwire.cli.failures import MISMATCH, UsageError, reporting_failures
+from gradwire.cli.files import read_text
 from gradwire.cli.options import options_of, taking
 from gradwire.cli.session import AsJson
 from gradwire.cli.tables import print_line

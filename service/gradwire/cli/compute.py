@@ -6,16 +6,18 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from gradwire.cli.failures import MISMATCH, UsageError, read_text, reporting_failures
+from gradwire.cli.failures import MISMATCH, UsageError, reporting_failures
+from gradwire.cli.files import read_text
 from gradwire.cli.options import options_of, taking
 from gradwire.cli.session import ApiKey, AsJson, Url, session
 
 _MODES = ("forward", "grad", "double-grad", "jvp", "jacobian", "hessian")
 _NOT_KEYWORDS = ("inputs", "attrs", "program")
-_FILE_HELP = "Save as .npz, .npy, .safetensors, .json or .msgpack."
+FILE_HELP = "Save as .npz, .npy, .safetensors, .json or .msgpack."
 _ARGUMENTS_HELP = (
     f"The mode ({', '.join(_MODES)}; forward if left out), then the inputs. NAME=VALUE gives one: "
-    "a file, JSON such as [1,2], or ref:STORED. A FILE by itself gives all that it holds."
+    "a file, JSON such as [1,2], or ref:STORED. A table, Matrix Market or MATLAB file will do too, "
+    "and any may be gzipped. A FILE by itself gives all that it holds."
 )
 
 
@@ -47,7 +49,7 @@ Void = Annotated[str | None, _request_option("What V2 in NumPy files is.", "bflo
 class Options(NamedTuple):
     """From `outputs` on, they mean what they do in a query string, and the same code reads them."""
 
-    file: Annotated[Path | None, typer.Option("--output", "-o", help=_FILE_HELP)] = None
+    file: Annotated[Path | None, typer.Option("--output", "-o", help=FILE_HELP)] = None
     as_json: AsJson = False
     url: Url = None
     api_key: ApiKey = None
@@ -60,6 +62,9 @@ class Options(NamedTuple):
     vmap: Vmap = None
     dry_run: Annotated[bool, _request_option("Only dtypes and shapes.", None, "--dry-run")] = False
     store: Annotated[str | None, _request_option("Keep on the server.", "OUTPUT:NAME,...")] = None
+    bundle: Annotated[
+        str | None, _request_option("Stored inputs, for those not given.", "NAME")
+    ] = None
     rtol: _Tolerance = None
     atol: _Tolerance = None
     void: Void = None
@@ -93,7 +98,8 @@ def evaluate(
 
 
 def read_source(program: str) -> str:
-    return read_text(Path(program)) if program.lower().endswith(".gw") else program
+    is_file = program.lower().endswith((".gw", ".gw.gz"))
+    return read_text(Path(program)) if is_file else program
 
 
 def split_mode(arguments: list[str]) -> tuple[str, list[str]]:
@@ -119,11 +125,14 @@ def _compute(
     if source is not None:
         query.append(("program", source))
     mode, arguments = split_mode(arguments)
-    request = read_request(op, arguments, query, settings)
+    with results.printing_warnings():
+        request = read_request(op, mode, arguments, query, settings)
     if file is not None:
-        results.check_destination(file, request)
-    if request.store and not options.url:
-        raise UsageError("--store needs --url: this process ends with the command")
+        describes = request.dry_run or bool(request.store) or request.expect is not None
+        results.check_destination(file, describes)
+    if (request.store or request.bundle is not None) and not options.url:
+        flag = "--store" if request.store else "--bundle"
+        raise UsageError(f"{flag} needs --url: this process's store ends with the command")
     with session(options.url, options.api_key) as gw, results.printing_warnings():
         attrs = request.attrs
         function = gw.program(request.program, attrs=attrs) if op is None else gw.op(op, **attrs)

@@ -75,19 +75,22 @@ def _explanation(
     mode: str, arguments: list[str], query: list[tuple[str, str]], settings: list[str]
 ) -> "Explanation":
     from gradwire.cli.inputs import read_request
+    from gradwire.cli.results import printing_warnings
+    from gradwire.core.gathering import Gathered
     from gradwire.core.pipeline import call_of
     from gradwire.core.request import Ref
     from gradwire_ops.program.parse import parse_program
     from gradwire_ops.run.runtime import Runtime
 
-    asked = read_request(None, arguments, query, settings)
+    with printing_warnings():
+        asked = read_request(None, mode, arguments, query, settings)
     inputs = {name: x for name, x in asked.inputs.items() if not isinstance(x, Ref)}
-    if len(inputs) < len(asked.inputs) or asked.expect is not None or asked.store:
+    if len(inputs) < len(asked.inputs) or asked.expect is not None or asked.store or asked.bundle:
         raise UsageError(
-            "explain plans in this process, so it takes no ref:, expect or store. "
+            "explain plans in this process, so it takes no ref:, bundle, expect or store. "
             'For an input it is enough to write x={"dtype":"float64","shape":[100,3]}'
         )
-    call = call_of(parse_program(asked.program or ""), mode, asked, inputs, {})
+    call = call_of(parse_program(asked.program or ""), mode, asked, Gathered(inputs), {})
     with closing(Runtime()) as runtime:
         return runtime.explain(call)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import typer
 
@@ -24,14 +23,6 @@ def printable(text: str) -> str:
 
 def complain(message: str) -> None:
     typer.echo(f"gradwire: {printable(message)}", err=True)
-
-
-def read_text(file: Path) -> str:
-    """A file that the command line names."""
-    try:
-        return file.read_text("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
 
 
 @contextmanager

@@ -11,7 +11,14 @@ from gradwire.cli.tables import print_line, print_rows
 from gradwire.core.sizes import format_size
 from gradwire_ops.errors import UnknownOpError, unknown_name
 
-_SIZES = ("max_body", "max_json_body", "max_memory", "max_gpu_memory", "max_store")
+_SIZES = (
+    "max_body",
+    "max_json_body",
+    "max_memory",
+    "max_gpu_memory",
+    "max_store",
+    "max_tenant_store",
+)
 _DURATIONS = ("deadline", "io_timeout")
 
 

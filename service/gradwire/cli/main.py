@@ -9,11 +9,13 @@ from gradwire import __version__
 from gradwire.cli.cases import cases
 from gradwire.cli.check import check
 from gradwire.cli.compute import evaluate, run
+from gradwire.cli.convert import convert
 from gradwire.cli.doctor import doctor
 from gradwire.cli.explain import explain
 from gradwire.cli.failures import USAGE, complain
 from gradwire.cli.listings import info, ops
 from gradwire.cli.serve import serve
+from gradwire.cli.transfer import get, put
 
 # A pretty traceback would print local variables, and those hold keys and tensors.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +23,9 @@ app.command(context_settings={"auto_envvar_prefix": "GRADWIRE"})(serve)
 app.command()(run)
 app.command("eval")(evaluate)
 app.command()(explain)
+app.command()(put)
+app.command()(get)
+app.command()(convert)
 app.command()(ops)
 app.command()(info)
 app.command()(doctor)

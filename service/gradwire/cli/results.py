@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ import numpy as np
 
 from gradwire import wire
 from gradwire.cli.failures import UsageError
-from gradwire.cli.inputs import NO_LIMITS
+from gradwire.cli.files.opening import NO_LIMITS
 from gradwire.cli.tables import print_line, print_rows
 from gradwire.client.advice import LOGGER
 from gradwire.client.sparse import SparseArray, internal
 from gradwire.client.values import Result, Spec
-from gradwire.core.request import Output, Ref, Reply, Request
+from gradwire.core.request import Output, Ref, Reply
 from gradwire.wire import Encoding
 from gradwire.wire.json.decimals import shortest
 from gradwire.wire.negotiation import obstacle_to
@@ -47,13 +47,13 @@ def printing_warnings() -> Iterator[None]:
         LOGGER.removeHandler(handler)
 
 
-def check_destination(file: Path, request: Request) -> None:
+def check_destination(file: Path, describes: bool = False) -> None:
     """What can be known before the work is done."""
     if file.suffix.lower() not in _BY_SUFFIX:
         raise UsageError(f"cannot save to {file}: the name must end in {', '.join(_BY_SUFFIX)}")
     if not file.parent.is_dir():
         raise UsageError(f"cannot save to {file}: there is no folder {file.parent}")
-    _check_kind(file, request.dry_run or bool(request.store) or request.expect is not None)
+    _check_kind(file, describes)
 
 
 def save(result: Result, file: Path, query: Query) -> None:
@@ -61,10 +61,28 @@ def save(result: Result, file: Path, query: Query) -> None:
     reply = _reply(result, with_data=True)
     specs = {n: spec_of(o) for n, o in reply.outputs.items() if not isinstance(o, Ref | TensorSpec)}
     _check_kind(file, len(specs) < len(result))
-    if obstacle := obstacle_to(encoding, specs, NO_LIMITS, query):
-        advice = "use another kind of file, or --outputs, or --void bfloat16"
+    _check_holds(file, specs, query, "use another kind of file, or --outputs, or --void bfloat16")
+    _write(file, wire.encode_reply(reply, encoding))
+
+
+def save_stored(values: Mapping[str, Any], is_bundle: bool, file: Path, query: Query) -> None:
+    encoding = _BY_SUFFIX[file.suffix.lower()]
+    tensors = {name: internal(x) if isinstance(x, SparseArray) else x for name, x in values.items()}
+    specs = {name: spec_of(tensor) for name, tensor in tensors.items()}
+    _check_holds(file, specs, query, "use another kind of file, or --void bfloat16")
+    if is_bundle:
+        _write(file, wire.encode_bundle(tensors, encoding))
+    else:
+        ((name, tensor),) = tensors.items()
+        _write(file, wire.encode_tensor(tensor, encoding, name))
+
+
+def _check_holds(file: Path, specs: Mapping[str, TensorSpec], query: Query, advice: str) -> None:
+    if obstacle := obstacle_to(_BY_SUFFIX[file.suffix.lower()], specs, NO_LIMITS, query):
         raise UsageError(f"cannot save to {file}: {obstacle[0]}; {advice}")
-    body = wire.encode_reply(reply, encoding)  # Before the file is emptied, in case this fails.
+
+
+def _write(file: Path, body: wire.Body) -> None:
     try:
         with file.open("wb") as stream:
             stream.writelines(body.buffers)
@@ -78,10 +96,14 @@ def print_json(result: Result, with_data: bool) -> None:
     sys.stdout.buffer.flush()
 
 
+def print_tensors(heading: str, values: Mapping[str, Any]) -> None:
+    rows = [(name, v.dtype, list(v.shape), _summary(v)) for name, v in values.items()]
+    print_rows((heading, "dtype", "shape", "values"), rows)
+
+
 def print_table(result: Result) -> None:
     if result.report is None:
-        rows = [(name, v.dtype, list(v.shape), _summary(v)) for name, v in result.items()]
-        print_rows(("output", "dtype", "shape", "values"), rows)
+        print_tensors("output", result)
     else:
         verdicts = [
             (name, "ok" if found["ok"] else "WRONG", *map(found.get, _REPORT_COLUMNS))

@@ -59,6 +59,11 @@ def serve(
     try:
         if not ray and (ray_address is not None or replicas or max_replicas):
             raise SettingsError("--ray-address, --replicas and --max-replicas need --ray")
+        if ray and "store_dir" in values:
+            raise SettingsError(
+                "--store-dir cannot go with --ray: one process owns a folder, and replicas on "
+                "several nodes share their tensors through Ray's object store, which is memory"
+            )
         options = RayOptions(
             address=ray_address,
             replicas=replicas or 1,

@@ -1,6 +1,6 @@
 """The client for asyncio and Trio."""
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from contextlib import aclosing
 from typing import Any, Self, TypeVar
 
@@ -22,17 +22,49 @@ class AsyncClient(RemoteClient[Coroutine[Any, Any, Result], httpx.AsyncClient]):
     """`Client`, with every request awaited. `op` and `program` send nothing, and are not."""
 
     async def put(
-        self, name: str | Ref, tensor: Any, *, device: str = "auto", ttl: float | None = None
+        self,
+        name: str | Ref,
+        tensor: Any,
+        *,
+        device: str = "auto",
+        ttl: float | None = None,
+        if_absent: bool = False,
     ) -> Ref:
-        """Keep a tensor on the server, for `ttl` seconds or until it is deleted."""
-        return await self._perform(calls.put(name, tensor, device, ttl))
+        """Keep a tensor on the server, for `ttl` seconds or until it is deleted.
+
+        With `if_absent`, or a ref that has `if_version`, it may raise `ConflictError` instead.
+        """
+        return await self._perform(calls.put(name, tensor, device, ttl, if_absent))
 
     async def get(self, name: str | Ref) -> Any:
         """A stored tensor, as a NumPy array or a `SparseArray`."""
         return await self._perform(calls.get(name))
 
+    async def ref(self, name: str | Ref) -> Ref:
+        """A stored tensor's dtype, shape and version just now, without its data."""
+        return await self._perform(calls.ref(name))
+
     async def delete(self, name: str | Ref) -> None:
         await self._perform(calls.delete(name))
+
+    async def put_bundle(
+        self,
+        name: str,
+        tensors: Mapping[str, Any],
+        *,
+        device: str = "auto",
+        ttl: float | None = None,
+        if_absent: bool = False,
+    ) -> dict[str, Ref]:
+        """Keep all of these tensors or none, in place of the bundle's members, and give refs."""
+        return await self._perform(calls.put_bundle(name, tensors, device, ttl, if_absent))
+
+    async def get_bundle(self, name: str) -> dict[str, Any]:
+        """A bundle's members, as they all were at one moment."""
+        return await self._perform(calls.get_bundle(name))
+
+    async def delete_bundle(self, name: str) -> None:
+        await self._perform(calls.delete_bundle(name))
 
     async def tensors(self) -> list[dict[str, Any]]:
         """What is stored."""

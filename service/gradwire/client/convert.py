@@ -33,7 +33,7 @@ def to_argument(value: Any) -> Argument:
     if isinstance(value, list | tuple | range):
         return _list(value)
     if isinstance(value, Ref):
-        return Ref(value.name)
+        return Ref(value.name, if_version=_version(value.if_version))
     if isinstance(value, SparseArray):
         return internal(value)
     if isinstance(value, Spec):
@@ -71,6 +71,12 @@ def to_value(output: Output, own: Callable[[Array], Array]) -> Any:
 def to_result(reply: Reply, own: Callable[[Array], Array]) -> Result:
     outputs = {name: to_value(output, own) for name, output in reply.outputs.items()}
     return Result(outputs, reply.meta, reply.report)
+
+
+def _version(version: object) -> str | None:
+    if not isinstance(version, str | None):
+        raise InvalidTensorError(f"if_version is a version's string, not {quoted(version)}")
+    return version
 
 
 def _array(value: Any) -> Array:

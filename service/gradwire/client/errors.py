@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gradwire.core.errors import PROBLEMS
+from gradwire.core.errors import status_of
 from gradwire_ops.errors import RefusalError
 
 
@@ -43,7 +43,11 @@ class RequestError(Error):
 
 
 class NotFoundError(RequestError):
-    """There is no op, program or stored tensor of that name."""
+    """There is no op, program, stored tensor or bundle of that name."""
+
+
+class ConflictError(RequestError):
+    """A stored tensor is not at the version that was asked for, so nothing was changed."""
 
 
 class AccessError(Error):
@@ -65,6 +69,7 @@ class ServerError(Error):
 _BY_STATUS: dict[int, type[Error]] = {
     **dict.fromkeys((401, 403), AccessError),
     404: NotFoundError,
+    **dict.fromkeys((409, 412), ConflictError),
     **dict.fromkeys((413, 507), LimitError),
     **dict.fromkeys((408, 429, 502, 503, 504), UnavailableError),
 }
@@ -82,7 +87,6 @@ def public_errors() -> Iterator[None]:
     try:
         yield
     except RefusalError as refusal:
-        status, _ = PROBLEMS[refusal.code]
         index = None if refusal.index is None else list(refusal.index)
         more = {"field": refusal.field, "reason": refusal.reason, "index": index}
-        raise error_for(status, refusal.code, refusal.detail, **more) from None
+        raise error_for(status_of(refusal), refusal.code, refusal.detail, **more) from None

@@ -12,9 +12,9 @@ from gradwire.client.convert import to_argument
 from gradwire.client.errors import public_errors
 from gradwire.client.values import as_dtype
 from gradwire.core.request import Argument, Ref, Request
-from gradwire.wire.budget import blame, check_name
+from gradwire.wire.budget import check_name
 from gradwire.wire.fields import checked
-from gradwire_ops.errors import InvalidRequestError, RefusalError
+from gradwire_ops.errors import InvalidRequestError, RefusalError, blame
 from gradwire_ops.tensor.dtypes import NAMES
 
 # A Result, or for the async client a coroutine that gives one.
@@ -55,14 +55,15 @@ class Mode(Generic[R]):
         wrt: str | Sequence[str] | None = None,
         layout: str | None = None,
         vmap: str | Sequence[str] | Sequence[Sequence[str]] | None = None,
+        bundle: str | None = None,
         **tensors: Any,
     ) -> R:
         """Inputs are keywords, or one mapping for names that are also options. None is absent.
 
-        A tensor that is passed as `wrt`, `layout` or `vmap` is an input of that name.
+        A tensor that is passed as `wrt`, `layout`, `vmap` or `bundle` is an input of that name.
         """
         worded: dict[str, Any] = {}
-        for name, given in ("wrt", wrt), ("layout", layout), ("vmap", vmap):
+        for name, given in ("wrt", wrt), ("layout", layout), ("vmap", vmap), ("bundle", bundle):
             if given is not None:
                 (worded if is_words(given) else tensors)[name] = given
         if not isinstance(inputs, Mapping | None):
@@ -83,17 +84,18 @@ class Mode(Generic[R]):
             "atol": atol,
         }
         for name, words in worded.items():
-            options[name] = [words] if isinstance(words, str) and name != "layout" else words
+            options[name] = [words] if isinstance(words, str) and name in ("wrt", "vmap") else words
         with public_errors():
             fields: dict[str, Any] = {
                 name: checked(name, _plain(value, name))
                 for name, value in options.items()
                 if value is not None
             }
+            sent = _arguments("inputs", {**(inputs or {}), **tensors})
             request = Request(
-                _arguments("inputs", {**(inputs or {}), **tensors}),
+                sent,
                 {name: _plain(value, f"attrs.{name}") for name, value in subject.attrs.items()},
-                store={output: name_of(name) for output, name in (store or {}).items()},
+                store={output: _destination(name, sent) for output, name in (store or {}).items()},
                 expect=None if expect is None else _arguments("expect", expect),
                 **fields,
             )
@@ -187,6 +189,16 @@ def name_of(tensor: str | Ref) -> str:
     if not isinstance(tensor, str | Ref):
         raise TypeError(f"a stored tensor is given by name or Ref, not {type(tensor).__name__}")
     return tensor.name if isinstance(tensor, Ref) else tensor
+
+
+def _destination(tensor: str | Ref, inputs: Mapping[str, Argument]) -> str:
+    """Only inputs carry conditions, so one that stands here alone would silently not hold."""
+    if isinstance(tensor, Ref) and tensor.if_version is not None:
+        refs = (x for x in inputs.values() if isinstance(x, Ref) and x == tensor)
+        if all(ref.if_version != tensor.if_version for ref in refs):
+            problem = f"if_version holds only for inputs: pass the ref to {tensor.name!r} as one"
+            raise InvalidRequestError(problem, "store")
+    return name_of(tensor)
 
 
 def is_words(value: object) -> bool:

@@ -1,6 +1,8 @@
 """The client's interface with no server: requests run in this process."""
 
+from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -9,35 +11,45 @@ import msgspec
 import numpy as np
 
 from gradwire.client.advice import WarningLog
-from gradwire.client.calls import stored_name
-from gradwire.client.convert import to_argument, to_result, to_value
+from gradwire.client.convert import to_result, to_value
 from gradwire.client.errors import public_errors
 from gradwire.client.function import FunctionMaker, Subject
+from gradwire.client.stored import (
+    bundle_name,
+    conditions_on,
+    listed_ref,
+    storable,
+    storable_bundle,
+    stored_name,
+)
 from gradwire.client.values import Result
-from gradwire.core import listings, targets
-from gradwire.core.local_store import LocalStore
+from gradwire.core import listings, storing, targets
+from gradwire.core.changes import Change, member_name
+from gradwire.core.gathering import uses_store
+from gradwire.core.ledger import MemoryStore
 from gradwire.core.memory import MemoryBudget
-from gradwire.core.pipeline import Pipeline, read_ttl
+from gradwire.core.pipeline import Pipeline
 from gradwire.core.request import Ref, Reply, Request
 from gradwire.core.sizes import MIB, usable_memory
-from gradwire.core.store import DEFAULT_TENANT
+from gradwire.core.store import DEFAULT_TENANT, Entry, Room
+from gradwire.core.storing import read_ttl
 from gradwire.core.ticket import Record, Ticket
-from gradwire.wire.decoding import with_data
+from gradwire.wire.files.programs import load_programs
 from gradwire_ops.catalog.registry import OPS
 from gradwire_ops.forking import delaying_forks
 from gradwire_ops.run.modes import check_mode
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dense import Array, BareList
 from gradwire_ops.tensor.sparse import Sparse
-from gradwire_ops.tensor.values import to_host
+from gradwire_ops.tensor.values import Tensor, to_host
 
 
 class Local(FunctionMaker[Result]):
     """`Client`'s methods, results and errors, computed in this process. Threads may share it.
 
-    `programs` is a folder of `NAME.gw` files. `max_memory` and `max_store` are in bytes, and
-    default to a half and a quarter of the machine's memory. A forked child has a copy of the
-    store, and no GPU that its parent had used.
+    `programs` is a folder of `NAME.gw` files, with their defaults. `max_memory` and `max_store` are
+    in bytes, and default to a half and a quarter of the machine's memory. A forked child has a copy
+    of the store, and no GPU that its parent had used.
     """
 
     def __init__(
@@ -52,33 +64,74 @@ class Local(FunctionMaker[Result]):
             raise NotADirectoryError(f"programs must be a folder, and {programs} is not one")
         self._memory = MemoryBudget(usable_memory() // 2 if max_memory is None else max_memory)
         with delaying_forks(), public_errors():
-            self._programs = {} if programs is None else targets.load_programs(Path(programs))
+            self._programs = {} if programs is None else load_programs(Path(programs))
             self._runtime = Runtime(threads=threads, max_memory=self._memory.limit)
-        self._store = LocalStore(usable_memory() // 4 if max_store is None else max_store)
+        self._store = MemoryStore(Room(usable_memory() // 4 if max_store is None else max_store))
         self._pipeline = Pipeline(self._runtime, self._store)
         self._warnings = WarningLog()
 
     def put(
-        self, name: str | Ref, tensor: Any, *, device: str = "auto", ttl: float | None = None
+        self,
+        name: str | Ref,
+        tensor: Any,
+        *,
+        device: str = "auto",
+        ttl: float | None = None,
+        if_absent: bool = False,
     ) -> Ref:
-        """Keep a copy of a tensor, for `ttl` seconds or until it is deleted."""
-        with public_errors():
-            name, sent = stored_name(name), with_data(to_argument(tensor))
-            ttl = read_ttl(ttl)
-            # The caller's array is no request body, so only the store bounds its copy.
-            with delaying_forks(), Ticket(MemoryBudget(self._store.limit), Record()) as ticket:
-                kept = ticket.finish(self._pipeline.put(ticket.record, name, sent, device, ttl))
-        return Ref(name, kept.dtype, kept.shape)
+        """Keep a copy of a tensor, for `ttl` seconds or until it is deleted.
+
+        With `if_absent`, or a ref that has `if_version`, it may raise `ConflictError` instead.
+        """
+        key, conditions = stored_name(name), conditions_on(name, if_absent)
+        change = Change(DEFAULT_TENANT, {key: storable(tensor)}, conditions)
+        return self._put(change, device, ttl)[key].ref(key)
 
     def get(self, name: str | Ref) -> Any:
         """A stored tensor, as a NumPy array or a `SparseArray`."""
         with delaying_forks(), public_errors():
             found = self._store.snapshot(DEFAULT_TENANT).read({"name": stored_name(name)})
-            return to_value(to_host(found["name"].tensor), np.ndarray.copy)
+            for condition in conditions_on(name):
+                condition.check(found.tensors["name"].version)
+            return _copy_of(found.tensors["name"])
+
+    def ref(self, name: str | Ref) -> Ref:
+        """A stored tensor's dtype, shape and version just now, without its data."""
+        with delaying_forks():
+            listing = self._store.listing(DEFAULT_TENANT, stored_name(name))
+        return listed_ref(stored_name(name), listing)
 
     def delete(self, name: str | Ref) -> None:
+        change: Change[Entry] = Change(
+            DEFAULT_TENANT, {}, conditions_on(name), deleted=stored_name(name)
+        )
         with delaying_forks(), public_errors():
-            self._store.delete(DEFAULT_TENANT, stored_name(name))
+            self._store.commit(change)
+
+    def put_bundle(
+        self,
+        name: str,
+        tensors: Mapping[str, Any],
+        *,
+        device: str = "auto",
+        ttl: float | None = None,
+        if_absent: bool = False,
+    ) -> dict[str, Ref]:
+        """Keep all of these tensors or none, in place of the bundle's members, and give refs."""
+        conditions = conditions_on(bundle_name(name), if_absent, of_bundle=True)
+        change = Change(DEFAULT_TENANT, storable_bundle(tensors), conditions, bundle=name)
+        entries = self._put(change, device, ttl)
+        return {key: entry.ref(member_name(name, key)) for key, entry in entries.items()}
+
+    def get_bundle(self, name: str) -> dict[str, Any]:
+        """A bundle's members, as they all were at one moment."""
+        with delaying_forks(), public_errors():
+            found = self._store.snapshot(DEFAULT_TENANT).read({}, bundle_name(name))
+            return {member: _copy_of(entry) for member, entry in found.members.items()}
+
+    def delete_bundle(self, name: str) -> None:
+        with delaying_forks(), public_errors():
+            self._store.commit(Change(DEFAULT_TENANT, bundle=bundle_name(name)))
 
     def tensors(self) -> list[dict[str, Any]]:
         """What is stored."""
@@ -93,12 +146,12 @@ class Local(FunctionMaker[Result]):
 
     def programs(self) -> list[dict[str, Any]]:
         """The programs that can be run by name."""
-        return [dict(listings.describe_program(*item)) for item in self._programs.items()]
+        return [dict(listings.describe_program(target)) for target in self._programs.values()]
 
     def info(self) -> dict[str, Any]:
         """The version, devices and limits."""
         with delaying_forks():
-            limits = {"max_memory": self._memory.limit, "max_store": self._store.limit}
+            limits = {"max_memory": self._memory.limit, "max_store": self._store.room.total}
             return dict(listings.describe_service(self._runtime, limits))
 
     def close(self) -> None:
@@ -110,6 +163,13 @@ class Local(FunctionMaker[Result]):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _put(self, change: Change[Tensor], device: str, ttl: float | None) -> Mapping[str, Entry]:
+        # The caller's arrays are no request body, so only the store bounds their copies.
+        budget = MemoryBudget(self._store.room.total)
+        with delaying_forks(), public_errors(), Ticket(budget, Record()) as ticket:
+            change = replace(change, ttl=read_ttl(ttl))
+            return ticket.finish(storing.put(self._runtime, self._store, change, device))
 
     def _run(self, subject: Subject, mode: str, asked: Request) -> Result:
         with delaying_forks(), public_errors():
@@ -125,7 +185,11 @@ class Local(FunctionMaker[Result]):
             ):
                 steps = self._pipeline.compute(ticket, snapshot, target, mode, asked, _AsItIs())
                 reply, _ = ticket.finish(steps)
-        return self._warnings.read(subject, to_result(reply, _Owner(asked).own))
+        return self._warnings.read(subject, to_result(reply, _Owner(asked, target).own))
+
+
+def _copy_of(entry: Entry) -> Any:
+    return to_value(to_host(entry.tensor), np.ndarray.copy)
 
 
 class _AsItIs:
@@ -141,9 +205,9 @@ class _AsItIs:
 class _Owner:
     """An output may be a view of an input, a stored tensor or another output. None may leave so."""
 
-    def __init__(self, asked: Request) -> None:
+    def __init__(self, asked: Request, target: targets.Target) -> None:
         inputs = asked.inputs.values()
-        self._touches_store = bool(asked.store) or any(isinstance(v, Ref) for v in inputs)
+        self._touches_store = uses_store(asked) or bool(target.defaults)
         self._taken: list[Any] = []
         for value in inputs:
             if isinstance(value, Sparse):

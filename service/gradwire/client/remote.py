@@ -56,7 +56,11 @@ class RemoteClient(FunctionMaker[R], Generic[R, Http]):
         return parents if parents.is_closed else cls._open(url, cookies=parents.cookies, **options)
 
     def _request(self, call: ApiCall[Any], http: Http) -> httpx.Request:
-        url, headers, upload = _joined(self._url, call.path), self._headers.copy(), None
+        url, headers, upload = (
+            _joined(self._url, call.path),
+            {**self._headers, **call.headers},
+            None,
+        )
         if call.body is not None:
             headers["content-type"] = call.body.content_type
             headers["content-length"] = str(call.body.length)

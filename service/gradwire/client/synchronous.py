@@ -1,5 +1,6 @@
 """The blocking client."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from time import sleep
 from typing import Any, Self, TypeVar
@@ -29,17 +30,49 @@ class Client(RemoteClient[Result, httpx.Client]):
     """
 
     def put(
-        self, name: str | Ref, tensor: Any, *, device: str = "auto", ttl: float | None = None
+        self,
+        name: str | Ref,
+        tensor: Any,
+        *,
+        device: str = "auto",
+        ttl: float | None = None,
+        if_absent: bool = False,
     ) -> Ref:
-        """Keep a tensor on the server, for `ttl` seconds or until it is deleted."""
-        return self._perform(calls.put(name, tensor, device, ttl))
+        """Keep a tensor on the server, for `ttl` seconds or until it is deleted.
+
+        With `if_absent`, or a ref that has `if_version`, it may raise `ConflictError` instead.
+        """
+        return self._perform(calls.put(name, tensor, device, ttl, if_absent))
 
     def get(self, name: str | Ref) -> Any:
         """A stored tensor, as a NumPy array or a `SparseArray`."""
         return self._perform(calls.get(name))
 
+    def ref(self, name: str | Ref) -> Ref:
+        """A stored tensor's dtype, shape and version just now, without its data."""
+        return self._perform(calls.ref(name))
+
     def delete(self, name: str | Ref) -> None:
         self._perform(calls.delete(name))
+
+    def put_bundle(
+        self,
+        name: str,
+        tensors: Mapping[str, Any],
+        *,
+        device: str = "auto",
+        ttl: float | None = None,
+        if_absent: bool = False,
+    ) -> dict[str, Ref]:
+        """Keep all of these tensors or none, in place of the bundle's members, and give refs."""
+        return self._perform(calls.put_bundle(name, tensors, device, ttl, if_absent))
+
+    def get_bundle(self, name: str) -> dict[str, Any]:
+        """A bundle's members, as they all were at one moment."""
+        return self._perform(calls.get_bundle(name))
+
+    def delete_bundle(self, name: str) -> None:
+        self._perform(calls.delete_bundle(name))
 
     def tensors(self) -> list[dict[str, Any]]:
         """What is stored."""

@@ -14,10 +14,12 @@ from weakref import WeakValueDictionary
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from gradwire.cluster.packing import Packed
+from gradwire.core.changes import Change, Condition
 from gradwire.core.documents import StoredEntry
-from gradwire.core.errors import UnknownTensorError
-from gradwire.core.local_store import Ledger
+from gradwire.core.errors import ConflictError
+from gradwire.core.ledger import Ledger
+from gradwire.core.packing import Packed
+from gradwire.core.store import Found, Room
 from gradwire_ops.errors import OverloadedError
 from gradwire_ops.tensor.values import TensorSpec
 
@@ -42,7 +44,7 @@ class Writer:
     """Limits come with each write, since the directory outlives a change of flags."""
 
     node_id: str
-    limit: int
+    room: Room
     patience: float
 
 
@@ -55,38 +57,30 @@ class Directory:
     """Methods run on one event loop, so whatever lies between two `await`s is atomic."""
 
     def __init__(self) -> None:
-        self._ledger: Ledger[Parcel] = Ledger(limit=0)
+        self._ledger: Ledger[Parcel] = Ledger(Room(0))
         self._current: WeakValueDictionary[str, Parcel] = WeakValueDictionary()
         # No retries: to repeat the task, Ray would have to keep its argument for ever.
         self._copy = ray.remote(num_cpus=0, num_returns=2, max_retries=0)(_copy)
 
-    async def read(self, tenant: str, names: Mapping[str, str]) -> dict[str, Parcel]:
-        return self._ledger.snapshot(tenant).read(names)
+    async def read(
+        self, tenant: str, names: Mapping[str, str], bundle: str | None
+    ) -> Found[Parcel]:
+        return self._ledger.snapshot(tenant).read(names, bundle)
 
-    async def check_room(self, writer: Writer, tenant: str, charges: Mapping[str, int]) -> None:
-        self._ledger.limit = writer.limit
-        self._ledger.check_room(tenant, charges)
+    async def check(self, writer: Writer, change: Change[int]) -> None:
+        self._ledger.room = writer.room
+        self._ledger.check(change)
 
-    async def put(
-        self, writer: Writer, tenant: str, name: str, parcel: Parcel, ttl: float | None
-    ) -> None:
-        owned = await self._adopt(writer, {name: parcel})
-        self._ledger.enter(tenant, name, owned[name], ttl)
-
-    async def update(self, writer: Writer, tenant: str, parcels: Mapping[str, Parcel]) -> None:
-        self._ledger.enter_all(tenant, await self._adopt(writer, parcels))
-
-    async def delete(self, tenant: str, name: str) -> None:
-        self._ledger.delete(tenant, name)
+    async def commit(self, writer: Writer, change: Change[Parcel]) -> None:
+        self._ledger.commit(change.holding(await self._adopt(writer, change.entries)))
 
     async def forget(self, tenant: str, name: str, version: str) -> None:
         """Delete a tensor whose data is lost, unless it has been replaced since."""
-        with suppress(UnknownTensorError):
-            if self._ledger.snapshot(tenant).read({name: name})[name].version == version:
-                self._ledger.delete(tenant, name)
+        with suppress(ConflictError):
+            self._ledger.commit(Change(tenant, {}, (Condition(name, (version,)),), deleted=name))
 
-    async def listing(self, tenant: str) -> list[StoredEntry]:
-        return self._ledger.listing(tenant)
+    async def listing(self, tenant: str, name: str | None) -> list[StoredEntry]:
+        return self._ledger.listing(tenant, name)
 
     async def survey(self, versions: list[str]) -> tuple[int, list[str]]:
         """The bytes in use, and which of `versions` were replaced or deleted, or have expired."""
@@ -102,7 +96,7 @@ class Directory:
                 f"Ray's object store did not take the data ({type(error).__name__}), so nothing "
                 "was stored; try again shortly"
             ) from None
-        self._ledger.limit = writer.limit
+        self._ledger.room = writer.room
         return owned
 
     async def _own(self, writer: Writer, parcel: Parcel) -> Parcel:

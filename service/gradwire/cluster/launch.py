@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from gradwire.cluster.layout import RayOptions
 from gradwire.cluster.loopback import confine_environment
-from gradwire.core.targets import load_programs
 from gradwire.server.http.serving import listen, tls_context
 from gradwire.server.middleware.access import AccessRules
 from gradwire.server.settings import Settings, SettingsError
+from gradwire.wire.files.programs import load_programs
 from gradwire_ops.errors import RefusalError, quoted
 
 _CONNECT_SECONDS = 10

@@ -26,7 +26,7 @@ class Replica:
         settings = share_of_node(settings, options, layout, usable_cores())
         # A short deadline is meant for computing. Ray may need longer just to start a worker.
         patience = max(settings.deadline, settings.io_timeout)
-        store = RayStore(settings.max_store, patience, self._move) if settings.max_store else None
+        store = RayStore(settings.store_room, patience, self._move) if settings.max_store else None
         self._state = State(settings, store)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:

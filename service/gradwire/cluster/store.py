@@ -1,6 +1,5 @@
 """The store as a replica sees it: names from the directory, data from Ray's object store."""
 
-import secrets
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -11,14 +10,15 @@ import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
 
 from gradwire.cluster.directory import Parcel, Writer, open_directory
-from gradwire.cluster.packing import pack, unpack
+from gradwire.core.changes import Change, member_name
 from gradwire.core.documents import StoredEntry
 from gradwire.core.errors import UnknownTensorError
+from gradwire.core.packing import pack, unpack
 from gradwire.core.sizes import KIB
-from gradwire.core.store import Entry, Snapshot, charge_for
+from gradwire.core.store import Entry, Found, Room, Snapshot, charge_for
 from gradwire_ops.caching import BoundedCache
 from gradwire_ops.errors import DeviceUnavailableError, OverloadedError, RefusalError, quoted
-from gradwire_ops.tensor.values import Tensor, device_of, spec_of, to_host
+from gradwire_ops.tensor.values import Tensor, to_host
 
 # Below this, sending a tensor to the directory costs less than running a task to copy it.
 _SENT_BY_VALUE = 256 * KIB
@@ -33,15 +33,16 @@ class RayStore:
     """
 
     remote = True
+    durable = False
 
-    def __init__(self, limit: int, patience: float, move: Callable[[Tensor, str], Tensor]) -> None:
-        self.limit = limit
+    def __init__(self, room: Room, patience: float, move: Callable[[Tensor, str], Tensor]) -> None:
+        self.room = room
         self.used = 0  # As of the last survey.
         self._patience = patience
         self._move = move
         self._directory = open_directory()
-        self._writer = Writer(ray.get_runtime_context().get_node_id(), limit, patience)
-        self._cache: BoundedCache[Entry] = BoundedCache(limit)  # By version, so never wrong.
+        self._writer = Writer(ray.get_runtime_context().get_node_id(), room, patience)
+        self._cache: BoundedCache[Entry] = BoundedCache(room.total)  # By version, so never wrong.
         self._surveyor = ThreadPoolExecutor(1, "gradwire-survey")
         self._surveying: Future[None] | None = None
         ray.get(self._directory.survey.remote([]))  # Not ready until the directory is.
@@ -49,33 +50,40 @@ class RayStore:
     def snapshot(self, tenant: str) -> Snapshot:
         return _LateSnapshot(self, tenant)
 
-    def read(self, tenant: str, names: Mapping[str, str]) -> dict[str, Entry]:
-        parcels: dict[str, Parcel] = self._ask("read", tenant, names)
-        return {
-            field: self._cache.get(parcel.version) or self._fetch(parcel, tenant, names, field)
-            for field, parcel in parcels.items()
-        }
+    def read(
+        self,
+        tenant: str,
+        names: Mapping[str, str],
+        bundle: str | None,
+        wanted: Callable[[str], bool],
+    ) -> Found[Entry]:
+        parcels: Found[Parcel] = self._ask("read", tenant, names, bundle)
+        found = Found[Entry]({}, {}, [])
+        for field, parcel in parcels.tensors.items():
+            found.tensors[field] = self._entry(parcel, tenant, names[field], field)
+        for member, parcel in parcels.members.items():
+            if wanted(member):
+                name = member_name(bundle or "", member)
+                found.members[member] = self._entry(parcel, tenant, name, "bundle")
+            else:
+                found.others.append(member)
+        return found
 
-    def check_room(self, tenant: str, charges: Mapping[str, int]) -> None:
-        self._ask("check_room", self._writer, tenant, charges)
+    def check(self, change: Change[int]) -> None:
+        self._ask("check", self._writer, change)
 
-    def put(self, tenant: str, name: str, tensor: Tensor, ttl: float | None) -> None:
-        parcel = _wrap(tensor)
-        self._tell("put", self._writer, tenant, name, parcel, ttl)
-        self._remember(parcel, tensor)
+    def commit(self, change: Change[Entry]) -> None:
+        parcels = {key: _wrap(entry) for key, entry in change.entries.items()}
+        self._tell("commit", self._writer, change.holding(parcels))
+        for key, parcel in parcels.items():
+            self._remember(parcel, change.entries[key].tensor)
 
-    def update(self, tenant: str, tensors: Mapping[str, Tensor]) -> None:
-        parcels = {name: _wrap(tensor) for name, tensor in tensors.items()}
-        self._tell("update", self._writer, tenant, parcels)
-        for name, parcel in parcels.items():
-            self._remember(parcel, tensors[name])
-
-    def delete(self, tenant: str, name: str) -> None:
-        self._ask("delete", tenant, name)
-
-    def listing(self, tenant: str) -> list[StoredEntry]:
-        listing: list[StoredEntry] = self._ask("listing", tenant)
+    def listing(self, tenant: str, name: str | None = None) -> list[StoredEntry]:
+        listing: list[StoredEntry] = self._ask("listing", tenant, name)
         return listing
+
+    def close(self) -> None:
+        pass
 
     def drop_expired(self) -> None:
         if self._surveying is None or self._surveying.done():
@@ -90,14 +98,15 @@ class RayStore:
         if parcel.device != "cpu" or parcel.spec.nbytes < _SENT_BY_VALUE:
             self._cached(parcel, tensor)
 
-    def _fetch(self, parcel: Parcel, tenant: str, names: Mapping[str, str], field: str) -> Entry:
+    def _entry(self, parcel: Parcel, tenant: str, name: str, field: str) -> Entry:
+        if cached := self._cache.get(parcel.version):
+            return cached
         try:
             tensor: Tensor = unpack(ray.get(parcel.data, timeout=self._patience), parcel.spec)
         except ObjectLostError:
-            self._ask("forget", tenant, names[field], parcel.version)
+            self._ask("forget", tenant, name, parcel.version)
             raise UnknownTensorError(
-                f"stored tensor {quoted(names[field])} was lost with the node that held it; "
-                "store it again",
+                f"stored tensor {quoted(name)} was lost with the node that held it; store it again",
                 field,
             ) from None
         except RayError as error:
@@ -108,8 +117,8 @@ class RayStore:
         return self._cached(parcel, tensor)
 
     def _cached(self, parcel: Parcel, tensor: Tensor) -> Entry:
-        nbytes = max(charge_for(parcel.spec), self.limit // _MOST_CACHED)
-        return self._cache.put(parcel.version, Entry(tensor), nbytes)
+        nbytes = max(charge_for(parcel.spec), self.room.total // _MOST_CACHED)
+        return self._cache.put(parcel.version, Entry(tensor, parcel.version), nbytes)
 
     def _ask(self, method: str, *arguments: object) -> Any:
         return self._call(method, arguments, self._patience)
@@ -136,20 +145,25 @@ class _LateSnapshot:
     store: RayStore
     tenant: str
 
-    def read(self, names: Mapping[str, str]) -> dict[str, Entry]:
-        return self.store.read(self.tenant, names)
+    def read(
+        self,
+        names: Mapping[str, str],
+        bundle: str | None = None,
+        wanted: Callable[[str], bool] = bool,
+    ) -> Found[Entry]:
+        return self.store.read(self.tenant, names, bundle, wanted)
 
     def close(self) -> None:
         pass
 
 
-def _wrap(tensor: Tensor) -> Parcel:
-    spec, packed = spec_of(tensor), pack(to_host(tensor))
+def _wrap(entry: Entry) -> Parcel:
+    spec, packed = entry.spec, pack(to_host(entry.tensor))
     try:
         data = packed if spec.nbytes < _SENT_BY_VALUE else ray.put(packed)
     except RayError as error:
         raise _unavailable(error) from None
-    return Parcel(secrets.token_hex(12), spec, device_of(tensor), data)
+    return Parcel(entry.version, spec, entry.device, data)
 
 
 def _unavailable(error: Exception) -> OverloadedError:

@@ -86,6 +86,7 @@ class OpEntry(TypedDict):
 class ProgramEntry(TypedDict):
     name: str
     inputs: list[str]
+    defaults: Annotated[list[str], _doc("The inputs that a request may leave out.")]
     results: list[str]
     source: str
 
@@ -98,6 +99,8 @@ class StoredEntry(TypedDict):
     device: str
     bytes: Annotated[int, _doc("What it counts against the store's limit.")]
     expires_in: Annotated[float | None, _doc("Seconds left, if it has a ttl.")]
+    version: Annotated[str, _doc("It changes with every write, and is never reused.")]
+    bundle: Annotated[str | None, _doc("The bundle of which it is a member.")]
 
 
 class Device(TypedDict):

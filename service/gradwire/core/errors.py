@@ -39,6 +39,14 @@ class RequestTimeoutError(RefusalError):
     code = "request_timeout"
 
 
+class ConflictError(RefusalError):
+    code = "conflict"
+
+
+class PreconditionError(ConflictError):
+    """A conflict with `If-Match` or `If-None-Match`, for which HTTP has a status of its own."""
+
+
 class TooLargeError(RefusalError):
     code = "too_large"
 
@@ -72,6 +80,7 @@ PROBLEMS: dict[str, tuple[int, str]] = {
     "method_not_allowed": (405, "Method not allowed"),
     "not_acceptable": (406, "Not acceptable"),
     "request_timeout": (408, "Request timeout"),
+    "conflict": (409, "Conflict"),
     "too_large": (413, "Too large"),
     "unsupported_media_type": (415, "Unsupported media type"),
     "invalid_request": (422, "Invalid request"),
@@ -87,3 +96,7 @@ PROBLEMS: dict[str, tuple[int, str]] = {
     "deadline_exceeded": (504, "Deadline exceeded"),
     "store_full": (507, "Store full"),
 }
+
+
+def status_of(error: RefusalError) -> int:
+    return 412 if isinstance(error, PreconditionError) else PROBLEMS[error.code][0]

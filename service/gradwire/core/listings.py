@@ -1,19 +1,18 @@
 """Ops, programs, stored tensors and devices as plain data, as the API lists them."""
 
-import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from gradwire import __version__
 from gradwire.core.documents import Device, Info, OpAttr, OpEntry, ProgramEntry, StoredEntry
-from gradwire.core.store import charge_for
+from gradwire.core.shelf import Slot
+from gradwire.core.targets import Target
 from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Op
-from gradwire_ops.program.parse import Program
 from gradwire_ops.run.runtime import Runtime
 from gradwire_ops.tensor.dtypes import NAMES
-from gradwire_ops.tensor.values import TensorSpec
 
 
 def describe_op(op: Op) -> OpEntry:
@@ -33,24 +32,29 @@ def describe_op(op: Op) -> OpEntry:
     }
 
 
-def describe_program(name: str, program: Program) -> ProgramEntry:
+def describe_program(target: Target) -> ProgramEntry:
+    assert target.program is not None
     return {
-        "name": name,
-        "inputs": list(program.inputs),
-        "results": list(program.results),
-        "source": program.source,
+        "name": target.name,
+        "inputs": list(target.program.inputs),
+        "defaults": list(target.defaults),
+        "results": list(target.program.results),
+        "source": target.program.source,
     }
 
 
-def describe_stored(name: str, spec: TensorSpec, device: str, left: float) -> StoredEntry:
+def describe_stored(name: str, slot: Slot[Any], now: float) -> StoredEntry:
+    spec = slot.entry.spec
     return {
         "name": name,
         "dtype": NAMES[spec.dtype],
         "shape": list(spec.shape),
         "layout": spec.layout,
-        "device": device,
-        "bytes": charge_for(spec),
-        "expires_in": None if left == math.inf else round(left, 3),
+        "device": slot.entry.device,
+        "bytes": slot.charge,
+        "expires_in": None if slot.ttl is None else round(slot.expires - now, 3),
+        "version": slot.entry.version,
+        "bundle": slot.bundle,
     }
 
 

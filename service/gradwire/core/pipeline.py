@@ -1,20 +1,22 @@
 """From a request to its reply, for the server and for `Local`."""
 
-import math
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from gradwire import __version__
+from gradwire.core.changes import Change, check_name
 from gradwire.core.checking import check_expectations
 from gradwire.core.documents import Meta
+from gradwire.core.gathering import Gathered, gather, uses_store
 from gradwire.core.identity import instance
+from gradwire.core.members import take_members
 from gradwire.core.request import Ref, Reply, Request
-from gradwire.core.sizes import KIB, MIB
-from gradwire.core.store import Entry, Snapshot, Store, charge_for, check_name
+from gradwire.core.sizes import MIB
+from gradwire.core.store import Entry, Snapshot, Store, charge_for
+from gradwire.core.storing import commit
 from gradwire.core.targets import Target
-from gradwire.core.ticket import Claim, Commit, Record, Steps, Ticket, Work
+from gradwire.core.ticket import BRIEF_BYTES, Claim, Record, Steps, Ticket, Work
 from gradwire_ops.advice import Advice, bounded
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import InvalidOutputError, InvalidRequestError, OverBudgetError, quoted
@@ -25,14 +27,12 @@ from gradwire_ops.program.parse import PROGRAM_CACHE, Program, parse_program, pa
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.modes import MATRIX_MODES
 from gradwire_ops.run.runtime import Job, Runtime
-from gradwire_ops.tensor.sparse import Sparse
-from gradwire_ops.tensor.values import Input, Tensor, TensorSpec, spec_of
+from gradwire_ops.tensor.values import Input, TensorSpec
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
 
-# Within these, a step takes less time than handing it to a thread and back would be worth.
-BRIEF_BYTES = 32 * KIB
+# Within this, encoding takes less time than handing it to a thread and back would be worth.
 _BRIEF_ENCODING = MIB
 
 
@@ -49,7 +49,7 @@ class Delivery(Protocol[T_co]):
 
 
 class Pipeline:
-    """Each method gives steps for a ticket to run. Nothing is stored before their last."""
+    """It gives steps for a ticket to run. Nothing is stored before their last."""
 
     def __init__(self, runtime: Runtime, store: Store) -> None:
         self.runtime = runtime
@@ -67,13 +67,19 @@ class Pipeline:
         """The outputs may share memory with the inputs, stored ones too, and with one another."""
         record = ticket.record
         record.begin("compute")
-        check_expectations(request)
         definition = yield from find_definition(ticket, target, request)
-        if self.store.remote and _uses_store(request):
+        advice = (
+            (yield from _read_members(record, request, target, definition, mode))
+            if request.members
+            else []
+        )
+        check_expectations(request)
+        if self.store.remote and uses_store(request):
             yield Work()
-        inputs, expect, ticket.stored = _look_up(request, snapshot)
+        gathered = gather(request, definition, mode, snapshot, target.defaults)
+        expect, ticket.stored = gathered.expect, gathered.entries
         destinations = _destinations(definition, request) if expect is None else {}
-        call = call_of(definition, mode, request, inputs, destinations)
+        call = call_of(definition, mode, request, gathered, destinations)
 
         task: Job | Check | None = None if expect else self.runtime.prepare_quick(call)
         is_brief = isinstance(task, Job) and task.is_brief
@@ -98,7 +104,7 @@ class Pipeline:
         encoding_bytes = delivery.negotiate(sent, len(sent) < len(job.outputs))
         if kept:  # A sparse output's size is not known yet.
             charges = {n: charge_for(x) if x.layout == "dense" else 0 for n, x in kept.items()}
-            self.store.check_room(record.tenant, charges)
+            self.store.check(Change(record.tenant, charges))
         yield Claim(peak + encoding_bytes)
 
         if not is_brief or encoding_bytes > _BRIEF_ENCODING:
@@ -114,35 +120,30 @@ class Pipeline:
             reply.outputs.update(outputs)
             for name, output in destinations.items():
                 ticket.stop.check()
-                tensor = results[name] = self.runtime.keep(outputs[output], "auto")
-                reply.outputs[output] = Ref(name, tensor.dtype, tensor.shape)
+                results[name] = Entry(self.runtime.keep(outputs[output], "auto"))
+                reply.outputs[output] = results[name].ref(name)
 
         ticket.stop.check()
         record.begin("encode")
-        warnings = job.warnings if task is job else (*job.warnings, *task.warnings)
+        warnings = (
+            *advice,
+            *gathered.warnings,
+            *job.warnings,
+            *(() if task is job else task.warnings),
+        )
         reply.meta = dict(_meta(record, target.name, mode, warnings))
         if job.wrt:
             reply.meta["wrt"] = list(job.wrt)
         encoded = delivery.encode(reply)
         record.begin("")
         if results:
-            yield Commit(partial(self.store.update, record.tenant, results))
+            change = Change(record.tenant, results, gathered.conditions, renews=True)
+            yield from commit(self.store, change)
+        elif gathered.conditions:
+            if self.store.remote:
+                yield Work()
+            self.store.check(Change(record.tenant, conditions=gathered.conditions))
         return reply, encoded
-
-    def put(
-        self, record: Record, name: str, tensor: Tensor, device: str, ttl: float | None
-    ) -> Steps[Tensor]:
-        """Store a copy of `tensor`, and return that."""
-        spec = spec_of(tensor)
-        if self.store.remote:
-            yield Work()
-        self.store.check_room(record.tenant, {name: charge_for(spec)})
-        yield Claim(spec.nbytes)
-        if spec.nbytes > BRIEF_BYTES or isinstance(tensor, Sparse) or device not in ("auto", "cpu"):
-            yield Work(spec.nbytes)
-        kept = self.runtime.keep(tensor, device)
-        yield Commit(partial(self.store.put, record.tenant, name, kept, ttl))
-        return kept
 
     def _prepare(
         self, call: Call, request: Request, expect: Mapping[str, Input] | None
@@ -155,14 +156,6 @@ class Pipeline:
             if error.output in call.keep:
                 error.field = "store"
             raise
-
-
-def read_ttl(ttl: str | float | None) -> float | None:
-    with suppress(ValueError):
-        seconds = None if ttl is None else float(ttl)
-        if seconds is None or 0 < seconds < math.inf:
-            return seconds
-    raise InvalidRequestError(f"ttl must be a number of seconds above 0, not {quoted(ttl)}", "ttl")
 
 
 def find_definition(ticket: Ticket, target: Target, request: Request) -> Steps[Op | Program]:
@@ -193,16 +186,22 @@ def _with_advice(error: OverBudgetError, call: Call) -> OverBudgetError:
     return error
 
 
-def _uses_store(request: Request) -> bool:
-    arguments = (*request.inputs.values(), *(request.expect or {}).values())
-    return bool(request.store) or any(isinstance(x, Ref) for x in arguments)
+def _read_members(
+    record: Record, request: Request, target: Target, definition: Op | Program, mode: str
+) -> Steps[list[Advice]]:
+    if (nbytes := sum(member.nbytes for member in request.members.values())) > BRIEF_BYTES:
+        yield Work(nbytes)
+    phase = record.begin("decode")
+    advice = take_members(request, definition, mode, target.defaults)
+    record.begin(phase)
+    return advice
 
 
 def call_of(
     definition: Op | Program,
     mode: str,
     request: Request,
-    inputs: Mapping[str, Input],
+    gathered: Gathered,
     destinations: Mapping[str, str],
 ) -> Call:
     outputs = request.outputs if request.expect is None else list(request.expect)
@@ -212,7 +211,7 @@ def call_of(
     return Call(
         definition,
         mode,
-        inputs,
+        gathered.inputs,
         request.attrs,
         outputs,
         request.device,
@@ -220,10 +219,11 @@ def call_of(
         request.cast,
         request.dry_run,
         frozenset(destinations.values()),
-        frozenset([name for name, sent in request.inputs.items() if type(sent) is Ref]),
+        gathered.stored,
         request.wrt,
         request.layout,
         request.vmap,
+        gathered.supplied,
     )
 
 
@@ -241,27 +241,6 @@ def _meta(record: Record, name: str, mode: str, warnings: tuple[Advice, ...]) ->
     if warnings:
         meta["warnings"] = [{"code": x.code, "detail": x.detail} for x in bounded(warnings)]
     return meta
-
-
-def _look_up(
-    request: Request, snapshot: Snapshot
-) -> tuple[Mapping[str, Input], Mapping[str, Input] | None, dict[str, Entry]]:
-    """The request's `inputs` and `expect` with stored tensors in place of refs."""
-    inputs: dict[str, Any] = request.inputs.copy()
-    expect: dict[str, Any] | None = request.expect and request.expect.copy()
-    places, refs = [], {}
-    for group, arguments in ("inputs.", inputs), ("expect.", expect or {}):
-        for name, argument in arguments.items():
-            if type(argument) is Ref:
-                refs[field := group + name] = argument.name
-                places.append((arguments, name, field))
-    if not refs:
-        snapshot.close()
-        return inputs, expect, {}
-    entries = snapshot.read(refs)
-    for arguments, name, field in places:
-        arguments[name] = entries[field].tensor
-    return inputs, expect, entries
 
 
 def _destinations(definition: Op | Program, request: Request) -> dict[str, str]:

@@ -1,20 +1,20 @@
 """Stored tensors: what any store offers, and what they all share."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from gradwire.core.changes import Change, new_version
 from gradwire.core.documents import StoredEntry
+from gradwire.core.request import Ref
 from gradwire.core.sizes import KIB
-from gradwire_ops.errors import InvalidRequestError, quoted
 from gradwire_ops.tensor.sparse import ANALYSIS_SHARE
 from gradwire_ops.tensor.values import Tensor, TensorSpec, device_of, spec_of
 
-DEFAULT_TENANT = "default"
-NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+T = TypeVar("T")
 
-_NAME = re.compile(NAME_PATTERN)
+DEFAULT_TENANT = "default"
+
 _SMALLEST_CHARGE = KIB  # Bookkeeping is not free, so even empty tensors fill the store.
 
 
@@ -23,6 +23,7 @@ class Entry:
     """One version of a stored tensor. Whoever uses the tensor holds this, so it stays counted."""
 
     tensor: Tensor
+    version: str = field(default_factory=new_version)
 
     @property
     def spec(self) -> TensorSpec:
@@ -32,11 +33,34 @@ class Entry:
     def device(self) -> str:
         return device_of(self.tensor)
 
+    def ref(self, name: str) -> Ref:
+        return Ref(name, self.tensor.dtype, self.tensor.shape, self.version)
+
+
+class Found(NamedTuple, Generic[T]):
+    """What a read gives. Of a bundle, it has the `members` that were wanted, and names `others`."""
+
+    tensors: dict[str, T]
+    members: dict[str, T]
+    others: list[str]
+
+
+class Room(NamedTuple):
+    """The most bytes that a store holds, in all and for each tenant."""
+
+    total: int
+    per_tenant: int | None = None
+
 
 class Snapshot(Protocol):
     """One tenant's tensors as they were at one moment."""
 
-    def read(self, names: Mapping[str, str]) -> dict[str, Entry]:
+    def read(
+        self,
+        names: Mapping[str, str],
+        bundle: str | None = None,
+        wanted: Callable[[str], bool] = bool,
+    ) -> Found[Entry]:
         """The tensors under `names`' values, by its keys. Reading closes the snapshot.
 
         A missing one raises `UnknownTensorError`, with its key as the field.
@@ -48,37 +72,27 @@ class Snapshot(Protocol):
 class Store(Protocol):
     """Thread-safe. Tensors handed to it are immutable, and share memory with no request."""
 
-    limit: int
+    room: Room
     # If so, all but `used`, `snapshot` and `drop_expired` may block, and stay off the event loop.
     remote: bool
+    # If so, `commit` waits for a disk.
+    durable: bool
 
     @property
     def used(self) -> int: ...
 
     def snapshot(self, tenant: str) -> Snapshot: ...
 
-    def check_room(self, tenant: str, charges: Mapping[str, int]) -> None:
-        """Raise `StoreFullError` if tensors of these names and sizes would not fit just now."""
+    def check(self, change: Change[int]) -> None:
+        """Raise what `commit` would just now, for tensors of these charges."""
 
-    def put(self, tenant: str, name: str, tensor: Tensor, ttl: float | None) -> None: ...
+    def commit(self, change: Change[Entry]) -> None: ...
 
-    def update(self, tenant: str, tensors: Mapping[str, Tensor]) -> None:
-        """Store all or none. A name that had a time to live starts it afresh."""
-
-    def delete(self, tenant: str, name: str) -> None: ...
-
-    def listing(self, tenant: str) -> list[StoredEntry]: ...
+    def listing(self, tenant: str, name: str | None = None) -> list[StoredEntry]: ...
 
     def drop_expired(self) -> None: ...
 
-
-def check_name(name: str, field: str | None = None) -> None:
-    if not _NAME.fullmatch(name):
-        raise InvalidRequestError(
-            f"{quoted(name)} cannot name a stored tensor: use 1 to 128 letters, digits, '_', '.' "
-            "and '-', starting with a letter, a digit or '_'",
-            field,
-        )
+    def close(self) -> None: ...
 
 
 def charge_for(spec: TensorSpec) -> int:

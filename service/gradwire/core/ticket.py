@@ -1,6 +1,6 @@
 """What one request may use, and how its work asks for it."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +17,9 @@ from gradwire_ops.errors import RefusalError
 from gradwire_ops.interruption import interruptible, metered
 
 T = TypeVar("T")
+
+# Within this, a step takes less time than handing it to a thread and back would be worth.
+BRIEF_BYTES = 32 * KIB
 
 _PLANNING_STEP = 16 * KIB
 # A tenth of a second or more.
@@ -91,7 +94,7 @@ class Ticket:
         self.record = record
         self.reservation = Reservation(budget, record.tenant)
         self.stop = StopFlag()
-        self.stored: dict[str, Entry] = {}
+        self.stored: Sequence[Entry] = ()
         # Not pooled: these outputs are the caller's to keep, and must not hold the budget.
         self.context = RunContext(stop=self.stop)
 

@@ -4,8 +4,9 @@ import hashlib
 import hmac
 import re
 
+from gradwire.core.changes import NAME_PATTERN
 from gradwire.core.errors import UnauthorizedError
-from gradwire.core.store import DEFAULT_TENANT, NAME_PATTERN
+from gradwire.core.store import DEFAULT_TENANT
 from gradwire.server.settings import Settings, SettingsError, is_loopback
 from gradwire_ops.errors import quoted
 

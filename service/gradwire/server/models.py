@@ -10,7 +10,6 @@ from gradwire.wire.inference.names import DATATYPES, MODEL_VERSION
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.registry import OPS, OPS_AND_ALIASES
 from gradwire_ops.errors import UnknownModeError, UnknownOpError, quoted, unknown_name
-from gradwire_ops.program.parse import Program
 from gradwire_ops.run.call import Call
 from gradwire_ops.run.modes import (
     ALL_MODES,
@@ -34,7 +33,7 @@ class Model:
     mode: str
 
 
-def find_model(programs: Mapping[str, Program], name: str, version: str = MODEL_VERSION) -> Model:
+def find_model(programs: Mapping[str, Target], name: str, version: str = MODEL_VERSION) -> Model:
     """A program hides an op of its name, so that a new op can never take over a user's model."""
     stem, dot, mode = name.rpartition(".")
     if not dot:
@@ -51,7 +50,7 @@ def find_model(programs: Mapping[str, Program], name: str, version: str = MODEL_
     return Model(name, target, mode)
 
 
-def offered_model(programs: Mapping[str, Program], **named: str) -> Model:
+def offered_model(programs: Mapping[str, Target], **named: str) -> Model:
     model = find_model(programs, **named)
     if (op := model.target.op) is not None and model.mode not in _modes_of(op):
         if not _modes_of(op):
@@ -61,7 +60,7 @@ def offered_model(programs: Mapping[str, Program], **named: str) -> Model:
     return model
 
 
-def list_models(programs: Mapping[str, Program]) -> list[ModelEntry]:
+def list_models(programs: Mapping[str, Target]) -> list[ModelEntry]:
     modes = {name: _modes_of(op) for name, op in OPS.items()} | dict.fromkeys(programs, ALL_MODES)
     return [
         {"name": f"{name}.{mode}", "version": MODEL_VERSION, "state": "READY"}
@@ -72,16 +71,17 @@ def list_models(programs: Mapping[str, Program]) -> list[ModelEntry]:
 
 def describe_model(model: Model, runtime: Runtime) -> ModelMetadata:
     """Every tensor that the model takes, optional ones too, and those it returns by default."""
-    op, program = model.target.op, model.target.program
+    op, program, defaults = model.target.op, model.target.program, model.target.defaults
     if op is not None:
         inputs, results = _op_dtypes(op, runtime)
     else:
         assert program is not None
         indices = program.index_inputs
         inputs = {name: INT64 if name in indices else FLOAT32 for name in program.inputs}
+        inputs |= {name: x.dtype for name, x in defaults.items() if x.dtype in DATATYPES}
         results = dict.fromkeys(program.results, FLOAT32)
     xs, rs = ([name for name in group if group[name] in INEXACT] for group in (inputs, results))
-    dtypes = inputs | results
+    dtypes, wrt = inputs | results, [name for name in xs if name not in defaults]
 
     def tensors(meanings: list[Meaning]) -> list[TensorMetadata]:
         return [
@@ -97,7 +97,7 @@ def describe_model(model: Model, runtime: Runtime) -> ModelMetadata:
         "platform": "gradwire_program" if op is None else "gradwire_op",
         "inputs": [_tensor(*item) for item in inputs.items()]
         + tensors(derivatives_taken(model.mode, xs, rs)),
-        "outputs": tensors(default_outputs(model.mode, xs, list(results), rs)),
+        "outputs": tensors(default_outputs(model.mode, wrt, list(results), rs)),
     }
 
 

@@ -3,7 +3,7 @@
 import json
 
 from gradwire.core.documents import InferenceProblem, Problem, Refusal
-from gradwire.core.errors import PROBLEMS
+from gradwire.core.errors import PROBLEMS, status_of
 from gradwire.wire import Body
 from gradwire_ops.errors import RefusalError
 
@@ -22,7 +22,7 @@ def problem(
     error: RefusalError, request_id: str, inference: bool = False
 ) -> tuple[int, list[tuple[bytes, bytes]], Body]:
     """The status, the headers that go with it, and the body."""
-    status, title = PROBLEMS[error.code]
+    status, title = status_of(error), PROBLEMS[error.code][1]
     refusal = Refusal(code=error.code, request_id=request_id)
     if error.field is not None:
         refusal["field"] = error.field[:_LONGEST_FIELD]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from gradwire.core.sizes import GIB, parse_size, usable_memory
+from gradwire.core.store import Room
 from gradwire_ops.errors import quoted, unknown_name
 
 _TRUE, _FALSE = ("1", "true", "t", "yes", "y", "on"), ("0", "false", "f", "no", "n", "off")
@@ -75,6 +76,12 @@ def _existing(kind: str, text: str) -> Path:
     return Path(text)
 
 
+def _named_path(text: str) -> Path:
+    if not text.strip():  # As from a variable that was not set. It would mean this folder.
+        raise ValueError("the folder's name is empty")
+    return Path(text)
+
+
 def _count(least: int, text: str, **more: Any) -> Flag:
     return Flag(partial(_whole, least=least), "N", text, **more)
 
@@ -97,6 +104,9 @@ class Settings:
     host: Annotated[str | None, Flag(str, "HOST", "Address to listen on.")] = "127.0.0.1"
     port: Annotated[int, Flag(_port, "PORT", "0 picks a free port.", listens=True)] = _PORT
     programs: Annotated[Path | None, _folder("Serve each NAME.gw in this folder.")] = None
+    store_dir: Annotated[
+        Path | None, Flag(_named_path, "DIR", "Keep stored tensors in this folder.", shown="memory")
+    ] = None
     threads: Annotated[int | None, _count(1, "Threads that compute.", shown="every core")] = None
     require_gpu: Annotated[bool, _switch("Refuse to start without a GPU.")] = False
     log_level: Annotated[str, _level("Above info, only failures are logged.")] = "info"
@@ -108,6 +118,9 @@ class Settings:
     max_store: Annotated[
         int, Flag(parse_size, "SIZE", "Stored tensors, or 0.", "Limits", "a quarter of memory")
     ] = field(default_factory=lambda: usable_memory() // 4)
+    max_tenant_store: Annotated[
+        int | None, _size("Stored tensors of each tenant.", shown="the whole store")
+    ] = None
     max_gpu_memory: Annotated[int | None, _size("Memory on each GPU.", shown="all of it")] = None
     max_queue: Annotated[int, _count(0, "Waiting requests.", panel="Limits")] = 256
     deadline: Annotated[float, _time("From a body's last byte to the reply.")] = 60
@@ -126,6 +139,10 @@ class Settings:
     ] = ()
     tls_cert: Annotated[Path | None, _file("Serve HTTPS with this PEM chain.", listens=True)] = None
     tls_key: Annotated[Path | None, _file("Its key, if in a file of its own.", listens=True)] = None
+
+    @property
+    def store_room(self) -> Room:
+        return Room(self.max_store, self.max_tenant_store)
 
 
 FLAGS: dict[str, Flag] = {name: x.__metadata__[0] for name, x in get_annotations(Settings).items()}

@@ -10,12 +10,13 @@ from typing import Any, TypeVar
 
 from gradwire.core.documents import Info
 from gradwire.core.identity import instance
+from gradwire.core.ledger import MemoryStore
 from gradwire.core.listings import describe_service
-from gradwire.core.local_store import LocalStore
 from gradwire.core.memory import MemoryBudget
 from gradwire.core.pipeline import Pipeline
 from gradwire.core.store import Store
-from gradwire.core.targets import load_programs
+from gradwire.disk.folder import FolderError
+from gradwire.disk.store import DurableStore
 from gradwire.server import log
 from gradwire.server.admission.lanes import Lanes
 from gradwire.server.admission.memory import MemoryGate
@@ -23,6 +24,7 @@ from gradwire.server.admission.waiting import WaitingRoom
 from gradwire.server.middleware.access import AccessRules
 from gradwire.server.settings import Settings, SettingsError
 from gradwire.wire import Limits
+from gradwire.wire.files.programs import load_programs
 from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.forking import delaying_forks
@@ -36,6 +38,7 @@ _LIMITING_FLAGS = (
     "max_memory",
     "max_gpu_memory",
     "max_store",
+    "max_tenant_store",
     "max_queue",
     "deadline",
     "io_timeout",
@@ -62,11 +65,13 @@ class State:
         json_limit = min(Limits().max_json_body, settings.max_body)
         self.limits = Limits(max_body=settings.max_body, max_json_body=json_limit)
         self.memory = MemoryBudget(settings.max_memory)
-        self.store = store or LocalStore(settings.max_store)
+        self.store = store or self._open_store()
         self.pipeline = Pipeline(self.runtime, self.store)
         room = WaitingRoom(settings.max_queue)
         self.gate = MemoryGate(self.memory, room)
-        self.lanes = Lanes(settings.threads or usable_cores(), room)
+        self.lanes = Lanes(
+            settings.threads or usable_cores(), room, WaitingRoom(settings.max_queue)
+        )
         self.draining = False
         self._closed = False
         self.runtime.warm_up()
@@ -98,6 +103,18 @@ class State:
     def close(self) -> None:
         """End the housekeeping. The other threads end once nothing refers to their pools."""
         self._closed = True
+        self.store.close()
+
+    def _open_store(self) -> Store:
+        folder, room = self.settings.store_dir, self.settings.store_room
+        if folder is None:
+            return MemoryStore(room)
+        if not room.total:
+            raise SettingsError("--store-dir contradicts --max-store 0; drop one")
+        try:
+            return DurableStore(folder, room, self.runtime.keep)
+        except FolderError as error:
+            raise SettingsError(str(error)) from None
 
     def _keep_tidy(self) -> None:
         lingered = False

@@ -1,13 +1,12 @@
 """The limits on a body, and the account that one decoding keeps against them."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from gradwire.core.errors import TooLargeError
-from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted
+from gradwire_ops.errors import InvalidRequestError, quoted
 
 # Called with a number of bytes before they are allocated. It refuses by raising.
 Reserve: TypeAlias = Callable[[int], object]
@@ -39,8 +38,8 @@ class Reading:
     limits: Limits
     reserve: Reserve
     void_is_bfloat16: bool = False
-    members_are_fields: bool = True  # Not in a file that stands for one tensor.
     saw_msgpack_numpy: bool = False
+    tensors: int = 0
     items: int = 0
     json_bytes: int = 0
     unzipped_bytes: int = 0
@@ -70,10 +69,12 @@ class Reading:
                 f"above the limit of {self.limits.max_body}"
             )
 
-    def check_tensor_count(self, count: int) -> None:
-        if count > self.limits.max_tensors:
+    def count_tensors(self, count: int) -> None:
+        self.tensors += count
+        if self.tensors > self.limits.max_tensors:
             raise TooLargeError(
-                f"the request has {count} tensors, above the limit of {self.limits.max_tensors}"
+                f"the request has at least {self.tensors} tensors, above the limit of "
+                f"{self.limits.max_tensors}"
             )
 
 
@@ -93,20 +94,3 @@ def check_name(name: str) -> str:
             f"the name {quoted(name)} has {len(name)} characters; the limit is {_LONGEST_NAME}"
         )
     return name
-
-
-def blame(error: RefusalError, field: str | None) -> None:
-    """Name the field at fault, unless a reader further in already has."""
-    if error.field is None and field is not None:
-        error.field = field
-        error.detail = f"{field}: {error.detail}"
-
-
-@contextmanager
-def blaming(field: str | None) -> Iterator[None]:
-    """Within it, a refusal is blamed on `field`."""
-    try:
-        yield
-    except RefusalError as error:
-        blame(error, field)
-        raise

@@ -30,15 +30,25 @@ def tensor_document(tensor: Argument | Output, dense: WriteDense) -> object:
     if isinstance(tensor, BareList):
         return tensor.array.tolist()
     if isinstance(tensor, Ref):
-        if tensor.dtype is None:
-            return {"ref": tensor.name}
-        return {"ref": tensor.name, "dtype": NAMES[tensor.dtype], "shape": tensor.shape}
+        return ref_document(tensor)
     if not isinstance(tensor, TensorSpec | ShapeOnly):
         return tensor
     described = {"dtype": NAMES[tensor.dtype], "shape": tensor.shape}
     if isinstance(tensor, TensorSpec) and tensor.layout != "dense":
         return {**described, "layout": tensor.layout}
     return described
+
+
+def ref_document(ref: Ref) -> dict[str, object]:
+    """A request's names a tensor, and a reply's also describes it."""
+    if ref.dtype is not None:
+        described: dict[str, object] = {
+            "ref": ref.name,
+            "dtype": NAMES[ref.dtype],
+            "shape": ref.shape,
+        }
+        return described | ({} if ref.version is None else {"version": ref.version})
+    return {"ref": ref.name} | ({} if ref.if_version is None else {"if_version": ref.if_version})
 
 
 def reply_document(reply: Reply, dense: WriteDense) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import MAX_RANK, Array, BareList, Shape, check_dense_shape
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT64, INT64, DType
 
-NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+NON_FINITE = {text: float(text) for text in ("NaN", "Infinity", "-Infinity", "Inf", "-Inf")}
 # A complex element is one list deeper.
 MAX_DEPTH = MAX_RANK + 1
 EXACT_IN_A_FLOAT = 2**53
@@ -50,7 +50,7 @@ def typed_array(items: Items, dtype: DType, shape: Shape | None, reading: Readin
     size = math.prod(shape)
     # Nesting cannot show the extents that follow a 0.
     nested = shape[: shape.index(0) + 1] if 0 in shape else shape
-    if written not in (nested, (size,)):
+    if written not in (nested, (size,)) and (written, size) != ((), 1):
         pairs = " of [re, im] pairs" if dtype.kind == "c" else ""
         raise InvalidTensorError(
             f"shape {list(shape)} needs a flat list{pairs} of length {size}, or one nested "

@@ -1,4 +1,4 @@
-"""A reply, a request or one tensor, as a body."""
+"""A reply, a request, a bundle or one tensor, as a body."""
 
 from collections.abc import Mapping
 from typing import cast
@@ -36,6 +36,16 @@ def encode_tensor(tensor: Tensor, encoding: Encoding, name: str = "x") -> Body:
     if encoding in (Encoding.MSGPACK, Encoding.MSGPACK_NUMPY):
         return msgpack_writer.write(tensor_document(tensor, msgpack_writer.dense))
     return _file({"x" if name == safetensors.METADATA else name: tensor}, encoding)
+
+
+def encode_bundle(tensors: Mapping[str, Tensor], encoding: Encoding) -> Body:
+    if encoding not in (Encoding.JSON, Encoding.MSGPACK):
+        return _file(tensors, encoding)
+    dense = json_writer.dense if encoding is Encoding.JSON else msgpack_writer.dense
+    document = {name: tensor_document(tensor, dense) for name, tensor in tensors.items()}
+    if encoding is Encoding.JSON:
+        return make_body(encoding, json_writer.pieces(document))
+    return msgpack_writer.write(document)
 
 
 def encode_request(request: Request) -> Body:

@@ -9,13 +9,15 @@ from msgspec import Raw
 
 from gradwire.core.errors import MalformedBodyError
 from gradwire.core.request import Argument, Request
-from gradwire.wire.budget import Reading, blame, check_name
+from gradwire.wire.budget import Reading, check_name
 from gradwire.wire.forms import read_tensor
-from gradwire.wire.syntax import Syntax
+from gradwire.wire.syntax import Syntax, unboxed
+from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.errors import (
     InvalidRequestError,
     InvalidTensorError,
     RefusalError,
+    blame,
     quoted,
     unknown_name,
 )
@@ -23,8 +25,8 @@ from gradwire_ops.errors import (
 # The fields that were given, by name, ready to be passed to `Request`.
 Fields: TypeAlias = dict[str, Any]
 
-NAMES = tuple(field.name for field in dataclasses.fields(Request))
-_MAPS = ("inputs", "expect", "attrs", "store")
+NAMES = tuple(field.name for field in dataclasses.fields(Request) if field.name != "members")
+_MAPS = ("inputs", "expect", "attrs", "store", "members")
 _MOST_KEYS = 64
 _LONGEST_ATTR = 1 << 12
 
@@ -57,6 +59,7 @@ _TYPES: dict[str, tuple[Callable[[object], bool], str]] = {
     "wrt": (_is_names, "a list of input names"),
     "layout": (_is_text, "a string, such as 'csr'"),
     "vmap": (_is_levels, "a list of input names, or a list of such lists"),
+    "bundle": (_is_text, "the name of a bundle"),
 }
 
 
@@ -82,11 +85,13 @@ def read_field(syntax: Syntax, name: str, raw: Raw, reading: Reading) -> object:
     if kind == "null":
         return None
     try:
-        if name == "program" and kind == "string":  # The parser has its own limit and message.
-            reading.reserve(4 * len(raw))
-            return syntax.value(raw, len(raw))
+        if name == "program" and syntax.kind(text := syntax.unboxed(raw)) == "string":
+            reading.reserve(4 * len(text))  # The parser has its own limit and message.
+            return syntax.value(text, len(text))
         if name not in _MAPS:
-            return checked(name, syntax.value(raw))
+            return checked(name, _as_meant(name, syntax.value(raw)))
+        if syntax.is_empty_list(raw):
+            return {} if name != "expect" else None
         if kind != "map":
             raise InvalidRequestError(
                 f"{name} must be a map with names as keys, not a {kind}", name
@@ -110,6 +115,24 @@ def checked(name: str, value: Any) -> object:
     return float(value) if accepts is _is_tolerance else value
 
 
+def unboxed_attrs(op: Op, attrs: dict[str, object]) -> dict[str, object]:
+    """A list of one stands for its item, unless the attribute takes it as it is."""
+    for attr in op.attrs:
+        if isinstance(value := attrs.get(attr.name), list) and len(value) == 1:
+            try:
+                attr.check(value)
+            except RefusalError:
+                attrs[attr.name] = value[0]
+    return attrs
+
+
+def _as_meant(name: str, value: object) -> object:
+    """R writes a scalar as a list of one, or like MATLAB writes a list of one as a scalar."""
+    if _TYPES[name][0] in (_is_names, _is_levels):
+        return [value] if isinstance(value, str) else value
+    return unboxed(value)
+
+
 def merge(fields: Fields, more: Fields) -> None:
     """Add `more` to `fields`. Maps join, but nothing is overridden."""
     for name, value in more.items():
@@ -120,7 +143,7 @@ def merge(fields: Fields, more: Fields) -> None:
         else:
             for key, member in value.items():
                 if key in fields[name]:
-                    raise _given_twice(f"{name}.{key}")
+                    raise _given_twice(f"{'inputs' if name == 'members' else name}.{key}")
                 fields[name][key] = member
 
 
@@ -143,6 +166,7 @@ def _tensors(
 
 
 def _checked_store(store: dict[str, object]) -> dict[str, object]:
+    store = {output: unboxed(name) for output, name in store.items()}
     for output, name in store.items():
         if not isinstance(name, str):
             raise InvalidRequestError(

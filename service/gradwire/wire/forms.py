@@ -38,7 +38,7 @@ def read_tensor(syntax: Syntax, raw: Raw, reading: Reading, *, nested: bool = Fa
         return _ref(syntax, fields)
     if syntax is not JSON and ("nd" in fields or "complex" in fields):
         return _msgpack_numpy(syntax, fields, reading)
-    layout = syntax.value(fields["layout"]) if "layout" in fields else "dense"
+    layout = syntax.scalar(fields["layout"]) if "layout" in fields else "dense"
     if layout == "dense":
         return _dense(syntax, fields, reading)
     if nested:
@@ -84,8 +84,9 @@ def _check_keys(
 
 
 def read_shape(syntax: Syntax, raw: Raw) -> object:
-    """Languages whose every number is a float write an extent as 2.0."""
+    """Languages whose every number is a float write an extent as 2.0, and MATLAB [2] as 2."""
     shape = syntax.value(raw)
+    shape = [shape] if type(shape) in (int, float) else shape
     if not isinstance(shape, list):
         return shape
     exact = [type(n) is float and n.is_integer() and n < EXACT_IN_A_FLOAT for n in shape]
@@ -94,25 +95,30 @@ def read_shape(syntax: Syntax, raw: Raw) -> object:
 
 def _ref(syntax: Syntax, fields: dict[str, Raw]) -> Ref:
     # What a reply says of a stored output can be sent back as it is.
-    if fields.keys() != {"ref", "dtype", "shape"}:
-        _check_keys("a stored tensor", fields, ["ref"], ())
-    name = syntax.value(fields["ref"])
+    described = ("dtype", "shape") if fields.keys() >= {"dtype", "shape"} else ()
+    _check_keys("a stored tensor", fields, ["ref", "if_version", "version", *described], ())
+    name = syntax.scalar(fields["ref"])
     if not isinstance(name, str):
         raise InvalidTensorError(f"ref is the name of a stored tensor, not {quoted(name)}")
-    return Ref(check_name(name))
+    if "if_version" not in fields:
+        return Ref(check_name(name))
+    # Not even null: a caller that failed to read a version would overwrite unawares.
+    if not isinstance(version := syntax.scalar(fields["if_version"]), str):
+        raise InvalidTensorError(f"if_version is a version's string, not {quoted(version)}")
+    return Ref(check_name(name), if_version=version)
 
 
 def _dense(syntax: Syntax, fields: dict[str, Raw], reading: Reading) -> Array | ShapeOnly:
     if "layout" not in fields and "values" in fields and "dtype" not in fields:
         raise InvalidTensorError("a sparse tensor needs the key 'layout': 'coo' or 'csr'")
     _check_keys("a dense tensor", fields, _DENSE_KEYS, ["dtype"])
-    dtype = dtypes.parse_dtype(syntax.value(fields["dtype"]))
+    dtype = dtypes.parse_dtype(syntax.scalar(fields["dtype"]))
     shape = check_dense_shape(read_shape(syntax, fields["shape"])) if "shape" in fields else None
     data = fields.get("data")
     if "data_base64" in fields:
         if data is not None:
             raise InvalidTensorError("give data or data_base64, not both")
-        data = fields["data_base64"]
+        data = syntax.unboxed(fields["data_base64"])
         if syntax is not JSON or syntax.kind(data) != "string":
             raise InvalidTensorError("data_base64 is a JSON string; in msgpack, send data as bin")
     elif data is not None and syntax.kind(data) != "bytes":
@@ -148,10 +154,13 @@ def _sparse(syntax: Syntax, fields: dict[str, Raw], layout: str, reading: Readin
             indices.append(_indices(syntax, fields[name], reading))
         name = "values"
         values = read_tensor(syntax, fields[name], reading, nested=True)
+        values = np.array([float(values)]) if isinstance(values, int | float) else values
         values = values if isinstance(values, ShapeOnly) else _with_data(values)
     except RefusalError as error:
         error.detail = f"{name}: {error.detail}"
         raise
+    if layout == "coo" and indices[0].ndim == 1 and values.shape[:1] == (1,):
+        indices[0] = indices[0][:, np.newaxis]  # MATLAB writes each axis's one index as a scalar.
     no_entries = layout == "coo" and indices[0].shape[1:] == values.shape == (0,)
     if no_entries and isinstance(values, np.ndarray):
         # An empty list cannot show the dense axes that follow its 0.
@@ -162,8 +171,10 @@ def _sparse(syntax: Syntax, fields: dict[str, Raw], layout: str, reading: Readin
 
 
 def _indices(syntax: Syntax, raw: Raw, reading: Reading) -> Array:
-    if syntax.kind(raw) == "list":
-        return typed_array(syntax.items(raw, reading), dtypes.INT64, None, reading)
+    if syntax.kind(raw) in ("list", "scalar"):
+        return np.atleast_1d(
+            typed_array(read_items(syntax, raw, reading, ""), dtypes.INT64, None, reading)
+        )
     return _with_data(read_tensor(syntax, raw, reading, nested=True))
 
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from gradwire.core.errors import UnsupportedMediaTypeError
 from gradwire.wire.budget import Limits
+from gradwire.wire.files.foreign import format_named
 from gradwire_ops.errors import quoted
 
 Buffer: TypeAlias = bytes | memoryview
@@ -91,6 +92,8 @@ def declared(content_type: str | None) -> Encoding | None:
     name = media_type(content_type)
     if name in BY_MEDIA_TYPE or name in _UNINFORMATIVE:
         return BY_MEDIA_TYPE.get(name)
+    if other := format_named(name):
+        raise UnsupportedMediaTypeError(str(other))
     raise UnsupportedMediaTypeError(
         f"cannot read the content type {quoted(name)}; "
         f"send one of {', '.join(dict.fromkeys(MEDIA_TYPES.values()))}"

@@ -1,14 +1,17 @@
 """Tensors as the named arrays of an npz or safetensors file, or of an inference request."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from gradwire.core.members import EXPECT_PREFIX
+from gradwire.core.request import Member
 from gradwire.wire.arrays import host_array, sparse_fields
-from gradwire.wire.budget import Reading, blaming
+from gradwire.wire.budget import Reading
 from gradwire.wire.forms import INDEX_FIELDS, make_sparse, reserve_indices
-from gradwire_ops.errors import InvalidTensorError
+from gradwire_ops.errors import InvalidTensorError, blaming
 from gradwire_ops.tensor.dense import MAX_RANK, Array, Shape, ShapeOnly, checked_shape
 from gradwire_ops.tensor.dtypes import INT64, INTEGERS
 from gradwire_ops.tensor.sparse import Sparse
@@ -16,20 +19,17 @@ from gradwire_ops.tensor.values import Tensor
 
 Dense = TypeVar("Dense", bound=Array | ShapeOnly)
 
-EXPECT_PREFIX = "expect."
 MOST_MEMBERS_A_TENSOR = 4
 _SUFFIXES = ("shape", "values", *INDEX_FIELDS["coo"], *INDEX_FIELDS["csr"])
 
 
-def field_of(name: str, reading: Reading) -> str | None:
-    """The request field that a member or form part fills."""
-    if not reading.members_are_fields:
-        return None
+def field_of(name: str) -> str:
+    """The request field that a form's part fills."""
     return name if name.startswith(EXPECT_PREFIX) else f"inputs.{name}"
 
 
 def by_field(tensors: Mapping[str, object]) -> dict[str, Any]:
-    """Members or form parts, sorted into the request's `inputs` and `expect`."""
+    """A form's parts, sorted into the request's `inputs` and `expect`."""
     fields: dict[str, Any] = {}
     for name, tensor in tensors.items():
         field = "expect" if name.startswith(EXPECT_PREFIX) else "inputs"
@@ -45,17 +45,40 @@ def split_member(member: str) -> tuple[str, str]:
     return name, suffix
 
 
-def gather(members: Mapping[str, Dense], reading: Reading) -> dict[str, Dense | Sparse]:
-    """Each sparse tensor's `NAME.field` members become one tensor called NAME."""
-    groups: dict[str, dict[str, Dense]] = {}
-    for member, array in members.items():
-        name, suffix = split_member(member)
-        groups.setdefault(name, {})[suffix] = array
-    tensors: dict[str, Dense | Sparse] = {}
-    for name, fields in groups.items():
-        with blaming(field_of(name, reading)):
-            tensors[name] = fields[""] if fields.keys() == {""} else _sparse(name, fields, reading)
+def gather(arrays: Mapping[str, Dense], reading: Reading) -> dict[str, Dense | Sparse]:
+    """Each sparse tensor's `NAME.field` arrays become one tensor called NAME."""
+    tensors = {}
+    for name, group in _groups(arrays).items():
+        with blaming(field_of(name)):
+            tensors[name] = _joined(name, {key: arrays[group[key]] for key in group}, reading)
     return tensors
+
+
+def gather_unread(arrays: Mapping[str, Member], reading: Reading) -> dict[str, Member]:
+    """As `gather`, for arrays that are not read until their tensor is."""
+
+    def read(name: str, group: Mapping[str, str]) -> Array | Sparse:
+        reading.count_tensors(1)
+        return _joined(
+            name, {key: cast(Array, arrays[group[key]].read()) for key in group}, reading
+        )
+
+    return {
+        name: Member(partial(read, name, group), sum(arrays[x].nbytes for x in group.values()))
+        for name, group in _groups(arrays).items()
+    }
+
+
+def _groups(members: Iterable[str]) -> dict[str, dict[str, str]]:
+    groups: dict[str, dict[str, str]] = {}
+    for member in members:
+        name, suffix = split_member(member)
+        groups.setdefault(name, {})[suffix] = member
+    return groups
+
+
+def _joined(name: str, fields: Mapping[str, Dense], reading: Reading) -> Dense | Sparse:
+    return fields[""] if fields.keys() == {""} else _sparse(name, fields, reading)
 
 
 def spread(tensors: Mapping[str, Tensor]) -> dict[str, Array]:

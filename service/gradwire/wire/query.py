@@ -5,12 +5,12 @@ from typing import TypeAlias
 
 import msgspec
 
-from gradwire.wire.budget import Reading, blaming, check_name
+from gradwire.wire.budget import Reading, check_name
 from gradwire.wire.fields import NAMES, Fields, checked, merge, read_field
 from gradwire.wire.json.reader import JSON
 from gradwire.wire.syntax import DECODE_ERRORS
 from gradwire_ops.catalog.declaring.declaration import Op
-from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted, unknown_name
+from gradwire_ops.errors import InvalidRequestError, RefusalError, blaming, quoted, unknown_name
 
 Query: TypeAlias = Sequence[tuple[str, str]]
 

@@ -27,6 +27,7 @@ class _Output(msgspec.Struct, gc=False):
     dtype: str = ""
     layout: str = "dense"
     ref: str | None = None
+    version: str | None = None
     data: memoryview | None = None
     indices: _Dense | None = None
     crow_indices: _Dense | None = None
@@ -42,6 +43,7 @@ class _Reply(msgspec.Struct):
 
 _decode = msgspec.msgpack.Decoder(_Reply).decode
 _decode_output = msgspec.msgpack.Decoder(_Output).decode
+_decode_outputs = msgspec.msgpack.Decoder(dict[str, _Output]).decode
 
 
 def decode_reply(body: memoryview) -> Reply:
@@ -64,11 +66,19 @@ def decode_output(body: memoryview) -> Output:
         raise MalformedBodyError(f"not a valid msgpack tensor: {error}") from None
 
 
+def decode_outputs(body: memoryview) -> dict[str, Output]:
+    """As `decode_reply`, for a body that is a bundle."""
+    try:
+        return {name: _output(output) for name, output in _decode_outputs(body).items()}
+    except DECODE_ERRORS as error:
+        raise MalformedBodyError(f"not a valid msgpack bundle: {error}") from None
+
+
 def _output(output: _Output) -> Output:
     if output.data is not None:
         return _array(output.data, output.dtype, output.shape)
     if output.ref is not None:
-        return Ref(output.ref, parse_dtype(output.dtype), output.shape)
+        return Ref(output.ref, parse_dtype(output.dtype), output.shape, output.version)
     if output.values is None:
         return TensorSpec(parse_dtype(output.dtype), output.shape, output.layout)
     fields = (output.indices, output.crow_indices, output.col_indices, output.values)

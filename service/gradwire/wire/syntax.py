@@ -20,6 +20,7 @@ Kind: TypeAlias = Literal["map", "list", "bytes", "string", "null", "scalar"]
 DECODE_ERRORS = (DecodeError, ValueError, OverflowError, TypeError, RecursionError)
 # Python objects take up to about 70 times the bytes that they were written in.
 LONGEST_VALUE = 1 << 17
+_LONGEST_GAP = 256
 
 
 class Syntax(ABC):
@@ -60,6 +61,18 @@ class Syntax(ABC):
         except DECODE_ERRORS as error:
             raise self.malformed(error) from None
 
+    def scalar(self, raw: Raw) -> Any:
+        """A small value where a scalar belongs."""
+        return unboxed(self.value(raw))
+
+    def is_empty_list(self, raw: Raw) -> bool:
+        """R and MATLAB write an empty map so."""
+        return self.kind(raw) == "list" and len(raw) <= _LONGEST_GAP and self.value(raw) == []
+
+    def unboxed(self, raw: Raw) -> Raw:
+        """The item, if `raw` is a list of one long string. Only JSON has writers that box those."""
+        return raw
+
     def malformed(self, error: Exception) -> MalformedBodyError:
         if isinstance(error, RecursionError):
             reason = "it is nested too deeply"
@@ -68,6 +81,11 @@ class Syntax(ABC):
         else:
             reason = str(error)[:200]
         return MalformedBodyError(f"not valid {self.name}: {reason}")
+
+
+def unboxed(value: object) -> Any:
+    """A list of one stands for its item, since R writes every scalar so."""
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def repeated_key(key: object) -> InvalidRequestError:

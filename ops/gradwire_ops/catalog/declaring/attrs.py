@@ -142,7 +142,7 @@ def _flag(value: object) -> bool:
 
 
 def _scalar(value: object) -> float:
-    if isinstance(value, str) and value in _NON_FINITE:
+    if isinstance(value, str) and value in (*_NON_FINITE, "Inf", "-Inf"):
         return float(value)
     if not isinstance(value, int | float):
         raise ValueError

@@ -52,8 +52,11 @@ class Lane:
 
 
 class Lanes:
-    def __init__(self, cores: int, room: WaitingRoom) -> None:
-        self.room = room
+    """Those who wait for the disk have a room of their own, so a slow one turns no reader away."""
+
+    def __init__(self, cores: int, room: WaitingRoom, writers: WaitingRoom) -> None:
+        self._rooms = room, writers
+        self.writing = Lane("writing", 1, writers)
         width = min(max(cores, _FEWEST_HEAVY_THREADS), _MOST_HEAVY_THREADS)
         self.heavy = Lane("heavy", width, room)
         self.light = Lane("light", _LIGHT_THREADS, room)
@@ -62,7 +65,11 @@ class Lanes:
 
     @property
     def busy(self) -> int:
-        return self.heavy.busy + self.light.busy + self.planning.busy
+        return self.heavy.busy + self.light.busy + self.planning.busy + self.writing.busy
+
+    @property
+    def waiting(self) -> int:
+        return sum(room.waiting for room in self._rooms)
 
     def choose(self, work: Work, current: Lane | None) -> Lane:
         """Light work is done on whatever thread the request already has."""

@@ -8,8 +8,7 @@ from typing import Generic, TypeVar
 
 from gradwire.core.errors import DeadlineExceededError
 from gradwire.core.memory import TINY_RESERVATION
-from gradwire.core.pipeline import BRIEF_BYTES
-from gradwire.core.ticket import Claim, Commit, Steps, Ticket, Work
+from gradwire.core.ticket import BRIEF_BYTES, Claim, Commit, Steps, Ticket, Work
 from gradwire.server.admission.lanes import Lane
 from gradwire.server.admission.upload import Upload
 from gradwire.server.request import ClientGoneError, HttpRequest
@@ -75,6 +74,8 @@ class QueuedTicket(Ticket):
                 self.reservation.claim(need.nbytes)
             elif perf_counter() > self._deadline:
                 raise self._late()
+            elif self._state.store.durable:
+                await self._write_to_disk(need)
             else:
                 await self._state.use_store(need.write)
             need = self._advance(steps)
@@ -156,6 +157,14 @@ class QueuedTicket(Ticket):
         running = lane.threads.submit(resume)
         running.add_done_callback(on_done)
         return await asyncio.wrap_future(running)
+
+    async def _write_to_disk(self, commit: Commit) -> None:
+        """Only the wait for a turn can be given up. A write that has begun is seen through."""
+        lane, tenant = self._state.lanes.writing, self.record.tenant
+        await self._unless_abandoned(lane.enter(tenant))
+        writing = asyncio.wrap_future(lane.threads.submit(commit.write))
+        writing.add_done_callback(lambda _: lane.leave(tenant))
+        await asyncio.shield(writing)
 
     async def _enter(self, total: int) -> None:
         gate = self._state.gate

@@ -4,8 +4,8 @@ import asyncio
 
 from gradwire.core.errors import MalformedBodyError, RequestTimeoutError, TooLargeError
 from gradwire.core.memory import Reservation
-from gradwire.core.pipeline import BRIEF_BYTES
 from gradwire.core.sizes import KIB, format_size
+from gradwire.core.ticket import BRIEF_BYTES
 from gradwire.server.request import ClientGoneError, HttpRequest
 
 _DIRECT_FROM = 64 * KIB

@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import uvicorn
 
-from gradwire.core.errors import PROBLEMS
+from gradwire.core.errors import status_of
 from gradwire.core.ticket import Record
 from gradwire.server import log
 from gradwire.server.app import NO_TELEMETRY, build_app
@@ -38,7 +38,7 @@ def run(settings: Settings) -> None:
     app = build_app(state, telemetry=NO_TELEMETRY)
 
     def report(request_id: str, error: RefusalError, client: Any) -> None:
-        record = Record(request_id, status=PROBLEMS[error.code][0], code=error.code)
+        record = Record(request_id, status=status_of(error), code=error.code)
         app.state.metrics.count(record)
         log_request(settings.log_level, record, client, {})
 

@@ -21,7 +21,8 @@ _OPEN_PREFIX = "/docs/"
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s]+|\*|null")
 _HOST = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([^:\[\]]+))(?::[0-9]*)?")
 _EXPOSED = (
-    b"Gradwire-Meta, Server-Timing, X-Request-ID, Retry-After, Inference-Header-Content-Length"
+    b"Gradwire-Meta, Server-Timing, X-Request-ID, Retry-After, Inference-Header-Content-Length, "
+    b"ETag"
 )
 _PREFLIGHT = {b"origin", b"access-control-request-method"}
 _HEADER_NAMES = re.compile(r"[A-Za-z0-9_, -]+")

@@ -76,7 +76,7 @@ class Metrics(Collector):
             phases.add_metric([phase], list(buckets), ms / 1000)
         yield phases
         yield _gauge("requests_in_progress", "Requests begun and not finished.", self.in_progress)
-        yield _gauge("requests_waiting", "Waiting for memory or a thread.", lanes.room.waiting)
+        yield _gauge("requests_waiting", "Waiting for memory or a thread.", lanes.waiting)
         yield _gauge("workers_busy", "Threads at work.", lanes.busy)
         yield CounterMetricFamily(
             "gradwire_log_lines_dropped", "Lines lost to a blocked log.", log.writer().dropped
@@ -86,7 +86,7 @@ class Metrics(Collector):
         memory, store = self._state.memory, self._state.store
         yield _gauge("memory_limit_bytes", "The value of --max-memory.", memory.limit)
         yield _gauge("memory_reserved_bytes", "Memory that requests hold.", memory.reserved)
-        yield _gauge("store_limit_bytes", "The value of --max-store.", store.limit)
+        yield _gauge("store_limit_bytes", "The value of --max-store.", store.room.total)
         yield _gauge("store_bytes", "Memory that stored tensors hold.", store.used)
 
     def _caches(self) -> Iterator[Metric]:

@@ -126,18 +126,33 @@ def _run(name: str, summary: str, body: str, cases: Examples, /, **path: Schema)
 
 
 def _store() -> Routes:
-    name, void = _path(examples.PUT, name=ref("Name")), _query(void=_VOID)
+    void = _query(void=_VOID)
     ttl = described({"type": "number", "exclusiveMinimum": 0}, "Forget it after this many seconds.")
-    options = _query(device=described(ref("Device"), "Where to keep it."), ttl=ttl)
-    put = _operation("putTensor", "Keep a tensor", _json(ref("Stored")), *name, *options, *void)
-    # Only JSON is listed: openapi-python-client cannot tell a bare list from a second type of body.
-    put |= _body("Tensor", examples.PUT, {})
-    tensor = _reply("The tensor, as msgpack by default.", ref("Output"), _ENCODINGS)
+    dtype = described(ref("DType"), "That of a bare list, in place of float64.")
+    options = _query(device=described(ref("Device"), "Where to keep it."), ttl=ttl, dtype=dtype)
+    if_match = _header("If-Match", "Unless this version is current, the reply is 412.")
+    if_absent = _header("If-None-Match", "With `*`, the reply is 412 if there is one already.")
+    writing, reading = (*options, *void, if_match, if_absent), (*void, if_match)
+    etag = {"ETag": {"description": "The version, in quotes.", "schema": STRING}}
     listing, gone = _listing("tensors", "StoredEntry"), {"204": {"description": "It is gone."}}
-    yield "get /v1/tensors", _operation("listTensors", "List your tensors", listing)
-    yield "put /v1/tensors/{name}", put
-    yield "get /v1/tensors/{name}", _operation("getTensor", "Fetch a tensor", tensor, *name, *void)
-    yield "delete /v1/tensors/{name}", _operation("deleteTensor", "Delete a tensor", gone, *name)
+    only = _query(name=described(ref("Name"), "List only this one."))
+    yield "get /v1/tensors", _operation("listTensors", "List your tensors", listing, *only)
+    for noun, stored, fetched, cases in [
+        ("Tensor", "Stored", "Output", examples.PUT),
+        ("Bundle", "StoredBundle", "Outputs", examples.BUNDLE),
+    ]:
+        route, thing = f"/v1/{noun.lower()}s/{{name}}", f"a {noun.lower()}"
+        path = _path(cases, name=ref("Name"))
+        kept = _reply("Success.", ref(stored), [_JSON], headers=etag)
+        data = _reply("Its data, as msgpack by default.", ref(fetched), _ENCODINGS, headers=etag)
+        put = _operation(f"put{noun}", f"Keep {thing}", kept, *path, *writing)
+        # Only JSON is listed: openapi-python-client cannot tell a bare list from another body.
+        yield f"put {route}", put | _body(noun, cases, {})
+        yield f"get {route}", _operation(f"get{noun}", f"Fetch {thing}", data, *path, *reading)
+        yield (
+            f"delete {route}",
+            _operation(f"delete{noun}", f"Delete {thing}", gone, *path, if_match),
+        )
 
 
 def _catalogue() -> Routes:
@@ -228,6 +243,10 @@ def _path(cases: Examples, /, **schemas: Schema) -> list[Schema]:
         parameter = {"name": name, "in": "path", "required": True, "schema": schema}
         parameters.append(parameter | {"examples": shown} if shown else parameter)
     return parameters
+
+
+def _header(name: str, description: str) -> Schema:
+    return {"name": name, "in": "header", "description": description, "schema": STRING}
 
 
 def _query(**schemas: Schema) -> list[Schema]:

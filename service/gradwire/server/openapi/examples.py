@@ -54,6 +54,7 @@ EVAL = {
 }
 
 PUT = {"weights": Example("A float32 vector", {"name": "w"}, _X)}
+BUNDLE = {"layer": Example("Two members", {"name": "layer"}, {"weight": [[1, 2]], "bias": [0]})}
 CASES = {"program": "sum(x * x)", "inputs": {"x": {"dtype": "float32", "shape": [2, 3]}}}
 
 MODEL = "maximum.grad"

@@ -2,8 +2,8 @@
 
 from typing import Any, TypeAlias
 
+from gradwire.core.changes import NAME_PATTERN
 from gradwire.core.errors import PROBLEMS
-from gradwire.core.store import NAME_PATTERN
 from gradwire_ops.run.call import ENGINES
 from gradwire_ops.run.modes import ALL_MODES, LAYOUTS
 from gradwire_ops.tensor import dtypes
@@ -49,6 +49,8 @@ def _any_of(*choices: Schema | str) -> Schema:
 _NUMBER: Schema = {"type": "number"}
 _SHAPED = {"shape": ref("Shape")}
 _TYPED = {"dtype": ref("DType")}
+_VERSION = {"version": described(STRING, "It changes with every write, and is never reused.")}
+_CONDITION = {"if_version": described(STRING, "Unless this is current, the request gets 409.")}
 _BASE64 = described({"type": "string", "contentEncoding": "base64"}, "Little-endian, row-major.")
 _INDICES = _any_of("Dense", "List")
 _SPARSE = _SHAPED | {"values": _any_of("Dense", "List", "ShapeOnly")}
@@ -90,8 +92,13 @@ _TENSORS: dict[str, Schema] = {
         closed({"layout": {"const": "csr"}, **_ROWS, **_SPARSE}),
         "Rank 2, or rank 3 with rows + 1 row pointers for each matrix.",
     ),
-    "Ref": described(closed({"ref": ref("Name")}), "A stored tensor."),
-    "Stored": described(record({"ref": ref("Name")} | _TYPED | _SHAPED), "It is a valid input."),
+    "Ref": described(closed({"ref": ref("Name")}, _CONDITION), "A stored tensor."),
+    "Stored": described(
+        record({"ref": ref("Name")} | _TYPED | _SHAPED, _VERSION | _CONDITION),
+        "It is a valid input.",
+    ),
+    "Bundle": described(map_of(ref("Tensor")), "Tensors by the names of the members."),
+    "StoredBundle": record({"bundle": ref("Name"), **_VERSION, "members": map_of(ref("Stored"))}),
     "Description": described(closed(_TYPED | _SHAPED, {"layout": STRING}), "A dry run's output."),
     "Tensor": _any_of("Dense", "Coo", "Csr", "List", "Scalar"),
     # A generated client takes the first form that has its fields, and drops any others.
@@ -108,6 +115,7 @@ _TENSORS: dict[str, Schema] = {
             _SHAPED,
             _TYPED
             | {"data": ref("Elements"), "ref": ref("Name"), "layout": STRING}
+            | _VERSION
             | _SPARSE_PARTS,
         ),
         "Dense, with `data`; sparse, with `layout` and `values`; `Stored`; or a `Description`.",
@@ -125,6 +133,7 @@ OPTIONS: dict[str, Schema] = {
     "rtol": described(_TOLERANCE, "For `expect`. By default it follows from the dtype."),
     "atol": described(_TOLERANCE, "For `expect`. By default it scales with what is summed."),
     "layout": described(ref("MatrixLayout"), "That of a Jacobian or a Hessian."),
+    "bundle": described(ref("Name"), "The bundle that gives the inputs that are not sent."),
 }
 # The `allOf` asks nothing more. Without it openapi-python-client reads this list through
 # `typing.cast`, which the field `cast` shadows, and so cannot parse a request.

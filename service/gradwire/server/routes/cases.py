@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from gradwire.core.checking import read_case_options, read_program_request
+from gradwire.core.members import take_members
 from gradwire.core.sizes import MIB
 from gradwire.core.ticket import Claim, Steps, Ticket, Work
 from gradwire.server.admission.ticket import QueuedTicket
@@ -41,6 +42,7 @@ async def post_program_cases(state: State, request: HttpRequest) -> None:
     def steps(body: memoryview) -> Steps[Body]:
         body = yield from unpack(ticket, request, body, codec.body_limit)
         asked = codec.decode(body, ticket.reserve)
+        take_members(asked, None, "forward")
         ticket.record.begin("")
 
         def make(means: Means) -> Iterator[Case]:

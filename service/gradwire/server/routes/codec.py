@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from gradwire import wire
-from gradwire.core.pipeline import BRIEF_BYTES, Delivery
+from gradwire.core.pipeline import Delivery
 from gradwire.core.request import Reply, Request
-from gradwire.core.ticket import Steps, Ticket, Work
+from gradwire.core.ticket import BRIEF_BYTES, Steps, Ticket, Work
 from gradwire.server.request import Headers, HttpRequest
 from gradwire.wire import Body, Encoding, Limits
 from gradwire.wire.budget import Reserve

@@ -15,7 +15,7 @@ async def get_op(state: State, request: HttpRequest, op: str) -> object:
 
 
 async def list_programs(state: State, request: HttpRequest) -> object:
-    return {"programs": [describe_program(*item) for item in state.programs.items()]}
+    return {"programs": [describe_program(target) for target in state.programs.values()]}
 
 
 async def get_info(state: State, request: HttpRequest) -> object:

@@ -11,7 +11,16 @@ from starlette.websockets import WebSocketClose
 
 from gradwire.core.errors import MethodNotAllowedError, NotFoundError
 from gradwire.server.request import SCOPE_KEY
-from gradwire.server.routes import cases, compute, docs, inference, listings, probes, tensors
+from gradwire.server.routes import (
+    bundles,
+    cases,
+    compute,
+    docs,
+    inference,
+    listings,
+    probes,
+    tensors,
+)
 from gradwire.server.routes.endpoint import Endpoint, Handler
 from gradwire.server.state import State
 from gradwire_ops.errors import quoted
@@ -29,6 +38,9 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/v1/tensors/{name}", tensors.get_tensor),
     ("DELETE", "/v1/tensors/{name}", tensors.delete_tensor),
     ("GET", "/v1/tensors", tensors.list_tensors),
+    ("PUT", "/v1/bundles/{name}", bundles.put_bundle),
+    ("GET", "/v1/bundles/{name}", bundles.get_bundle),
+    ("DELETE", "/v1/bundles/{name}", bundles.delete_bundle),
     ("GET", "/v1/ops/{op}/cases", cases.get_op_cases),
     ("POST", "/v1/cases", cases.post_program_cases),
     ("GET", "/v1/ops", listings.list_ops),

@@ -1,81 +1,65 @@
-"""The routes of the store. Those that move data have the same limits as computing does."""
+"""The routes of single stored tensors."""
+
+from collections.abc import Mapping
 
 from starlette.responses import Response
 
 from gradwire import wire
-from gradwire.core.pipeline import read_ttl
-from gradwire.core.store import check_name
-from gradwire.core.ticket import Claim, Steps, Work
+from gradwire.core.changes import Change, check_name
+from gradwire.core.store import Entry
+from gradwire.core.ticket import Steps, Work
 from gradwire.server.admission.ticket import QueuedTicket
 from gradwire.server.request import HttpRequest
-from gradwire.server.routes.codec import VARY, unpack
+from gradwire.server.routes import storage
 from gradwire.server.state import State
 from gradwire.wire import Body, Encoding
-from gradwire.wire.decoding import with_data
-from gradwire_ops.errors import InvalidRequestError, unknown_name
-from gradwire_ops.tensor.dtypes import NAMES
-from gradwire_ops.tensor.values import Tensor, device_of, spec_of, to_host
+from gradwire.wire.budget import Reserve
+from gradwire.wire.documents import ref_document
+from gradwire.wire.query import Query
+from gradwire.wire.storable import with_data
+from gradwire_ops.tensor.dtypes import DType
+from gradwire_ops.tensor.values import Tensor
+
+_LABEL = "the tensor"
 
 
 async def put_tensor(state: State, request: HttpRequest, name: str) -> object:
+    def decode(
+        body: memoryview, kind: str | None, query: Query, dtype: DType | None, reserve: Reserve
+    ) -> Mapping[str, Tensor]:
+        sent = wire.decode_tensor(body, kind, query, state.limits, reserve)
+        return {name: with_data(sent, dtype, reserve)}
+
     check_name(name)
-    record, options = request.record, _options(request, "device", "ttl", "void")
-    device, ttl = options.get("device", "auto"), read_ttl(options.get("ttl"))
-    content_type = request.header(b"content-type")
-    limit = wire.body_limit(content_type, state.limits)
-    await state.use_store(lambda: state.store.check_room(record.tenant, {name: 0}))
-
-    def steps(body: memoryview) -> Steps[Tensor]:
-        body = yield from unpack(ticket, request, body, limit)
-        query = list(options.items())
-        sent = wire.decode_tensor(body, content_type, query, state.limits, ticket.reserve)
-        record.begin("")
-        return (yield from state.pipeline.put(record, name, with_data(sent), device, ttl))
-
-    with QueuedTicket(state, request) as ticket:
-        kept = await ticket.run(steps(await ticket.read_body(limit)))
-    record.device = device_of(kept)
-    return {"ref": name, "dtype": NAMES[kept.dtype], "shape": kept.shape}
+    conditions = storage.conditions_of(request, name, of_bundle=False)
+    change = Change(request.record.tenant, {name: 0}, conditions)
+    entry = (await storage.upload(state, request, change, decode))[name]
+    storage.tag_with(request, entry.version)
+    return ref_document(entry.ref(name))
 
 
 async def get_tensor(state: State, request: HttpRequest, name: str) -> None:
-    record, query = request.record, list(_options(request, "void").items())
-    snapshot = state.store.snapshot(record.tenant)
-    entry = await state.use_store(lambda: snapshot.read({"name": name})["name"])
-    spec, record.device = spec_of(entry.tensor), device_of(entry.tensor)
-    request.reply_headers.append(VARY)
-    accept, sent = request.header(b"accept"), {"the tensor": spec}
-    encoding, nbytes = wire.negotiate(accept, Encoding.MSGPACK, sent, state.limits, query=query)
+    def encode(tensors: Mapping[str, Tensor], encoding: Encoding) -> Body:
+        return wire.encode_tensor(tensors[_LABEL], encoding, name)
 
-    def steps() -> Steps[Body]:
-        yield Claim(nbytes + (0 if record.device == "cpu" else spec.nbytes))
-        yield Work(spec.nbytes + nbytes)
-        return wire.encode_tensor(to_host(entry.tensor), encoding, name)
-
-    with QueuedTicket(state, request) as ticket:
-        await request.respond(await ticket.run(steps()))
+    snapshot = state.store.snapshot(request.record.tenant)
+    entry = (await state.use_store(lambda: snapshot.read({"name": name}))).tensors["name"]
+    storage.check_current(request, name, entry.version, of_bundle=False)
+    await storage.download(state, request, {_LABEL: entry}, entry.version, encode)
 
 
 async def delete_tensor(state: State, request: HttpRequest, name: str) -> Response:
-    await state.use_store(lambda: state.store.delete(request.record.tenant, name))
-    return Response(status_code=204)
+    conditions = storage.conditions_of(request, name, of_bundle=False)
+    change: Change[Entry] = Change(request.record.tenant, {}, conditions, deleted=name)
+    return await storage.delete(state, request, change)
 
 
 async def list_tensors(state: State, request: HttpRequest) -> object:
+    name = dict(request.query()).get("name")
+
     def steps() -> Steps[object]:
         yield Work()  # A store can hold a great many names.
-        return {"tensors": state.store.listing(request.record.tenant)}
+        return {"tensors": state.store.listing(request.record.tenant, name)}
 
     with QueuedTicket(state, request) as ticket:
         return await ticket.run(steps())
-
-
-def _options(request: HttpRequest, *valid: str) -> dict[str, str]:
-    options: dict[str, str] = {}
-    for key, value in request.query():
-        if key not in valid:
-            raise InvalidRequestError(unknown_name("query parameter", key, valid), key)
-        if key in options:
-            raise InvalidRequestError(f"{key} is given twice; give it once", key)
-        options[key] = value
-    return options

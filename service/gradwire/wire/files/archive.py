@@ -4,9 +4,10 @@ import io
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,22 +67,29 @@ class _Collector(io.RawIOBase):
         return len(piece)
 
 
-def unzip(file: memoryview, most: int, reading: Reading) -> dict[str, memoryview]:
-    """Each member's bytes by name. Those that were not compressed are views of `file`."""
-    with _refusing_damage(), zipfile.ZipFile(_Source(file)) as archive:
+class Zipped(NamedTuple):
+    """A member that has not been inflated or checked. If it was not compressed, it is a view."""
+
+    read: Callable[[], memoryview]
+    nbytes: int
+
+
+def unzip(file: memoryview, most: int, reading: Reading) -> dict[str, Zipped]:
+    with _refusing_damage():
+        archive = zipfile.ZipFile(_Source(file))  # It holds nothing that needs closing.
         entries = archive.infolist()
         if len(entries) > most:
             raise TooLargeError(f"the npz file has {len(entries)} members; the limit is {most}")
         if sum(entry.compress_size for entry in entries) > len(file):
             raise zipfile.BadZipFile("its members claim more bytes than it has")
-        reading.count_unzipped(sum(entry.file_size for entry in entries))
-        members = {}
-        for entry in entries:
-            name = check_name(entry.filename.removesuffix(".npy"))
-            if name in members:
-                raise InvalidRequestError(f"the npz file has two members called {quoted(name)}")
-            members[name] = _member(archive, entry, file, reading)
-        return members
+    reading.count_unzipped(sum(entry.file_size for entry in entries))
+    members = {}
+    for entry in entries:
+        name = check_name(entry.filename.removesuffix(".npy"))
+        if name in members:
+            raise InvalidRequestError(f"the npz file has two members called {quoted(name)}")
+        members[name] = Zipped(partial(_member, archive, entry, file, reading), entry.file_size)
+    return members
 
 
 def zip_stored(members: Mapping[str, list[Buffer]]) -> list[Buffer]:
@@ -101,8 +109,8 @@ def _member(
 ) -> memoryview:
     name = quoted(entry.filename)
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise zipfile.BadZipFile(f"{name} is compressed with something other than deflate")
-    with archive.open(entry) as member:  # This checks the local header.
+        raise _damaged(f"{name} is compressed with something other than deflate")
+    with _refusing_damage(), archive.open(entry) as member:  # This checks the local header.
         if entry.compress_type == zipfile.ZIP_STORED:
             lengths = _LOCAL_HEADER.unpack_from(file, entry.header_offset)
             start = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)
@@ -136,5 +144,8 @@ def _refusing_damage() -> Iterator[None]:
         RuntimeError,
         ValueError,
     ) as error:
-        reason = str(error)[:200] or "it ends early"
-        raise MalformedBodyError(f"not a valid npz file: {reason}") from None
+        raise _damaged(str(error)[:200] or "it ends early") from None
+
+
+def _damaged(reason: str) -> MalformedBodyError:
+    return MalformedBodyError(f"not a valid npz file: {reason}")

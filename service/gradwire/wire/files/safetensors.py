@@ -1,21 +1,22 @@
 """safetensors files. The package's NumPy loader copies, and cannot read bfloat16."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from gradwire.core.errors import MalformedBodyError, TooLargeError
+from gradwire.core.request import Member
 from gradwire.wire.arrays import bytes_of, view_array
-from gradwire.wire.budget import Reading, blaming, check_name
+from gradwire.wire.budget import Reading, check_name
 from gradwire.wire.json.reader import JSON
 from gradwire.wire.media import Buffer
-from gradwire.wire.members import MOST_MEMBERS_A_TENSOR, field_of, gather, spread
+from gradwire.wire.members import MOST_MEMBERS_A_TENSOR, gather_unread, spread
 from gradwire.wire.syntax import DECODE_ERRORS
 from gradwire_ops.errors import InvalidTensorError, quoted
 from gradwire_ops.tensor import dtypes
 from gradwire_ops.tensor.dense import Array, check_dense_shape
-from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Tensor
 
 METADATA = "__metadata__"
@@ -39,7 +40,7 @@ class _Entry(msgspec.Struct):
     data_offsets: tuple[int, int]
 
 
-def read(file: memoryview, reading: Reading) -> dict[str, Array | Sparse]:
+def members(file: memoryview, reading: Reading) -> dict[str, Member]:
     length = int.from_bytes(file[:8], "little")
     if bytes(file[8:9]) != b"{" or not 0 < length <= len(file) - 8:
         raise MalformedBodyError(
@@ -50,32 +51,35 @@ def read(file: memoryview, reading: Reading) -> dict[str, Array | Sparse]:
         raise TooLargeError(f"the header takes {length} bytes; the limit is {_LONGEST_HEADER}")
     entries, data = _entries(file[8 : 8 + length], reading), file[8 + length :]
     _check_tiling(entries, len(data))
-    members = {}
+    arrays = {}
     for name, entry in entries.items():
-        with blaming(field_of(name, reading)):
-            if entry.dtype not in _BY_NAME:
-                raise InvalidTensorError(
-                    f"the dtype {quoted(entry.dtype)} is not supported; "
-                    f"convert to one of {', '.join(_BY_NAME)}"
-                )
-            stored, shape = data[slice(*entry.data_offsets)], check_dense_shape(entry.shape)
-            members[name] = view_array(stored, _BY_NAME[entry.dtype], shape, reading)
-    return gather(members, reading)
+        stored = data[slice(*entry.data_offsets)]
+        arrays[name] = Member(partial(_array, entry, stored, reading), len(stored))
+    return gather_unread(arrays, reading)
 
 
 def write(tensors: Mapping[str, Tensor]) -> list[Buffer]:
-    members = spread(tensors)
+    arrays = spread(tensors)
     entries = {}
     data: list[Buffer] = []
     end = 0
     # Widest first, so that every array is aligned with no gaps, which the format forbids.
-    for name, array in sorted(members.items(), key=lambda member: -member[1].itemsize):
+    for name, array in sorted(arrays.items(), key=lambda member: -member[1].itemsize):
         entries[name] = _Entry(NAMES[array.dtype], array.shape, (end, end + array.nbytes))
         data.append(bytes_of(array))
         end += array.nbytes
-    header = msgspec.json.encode({name: entries[name] for name in members})
+    header = msgspec.json.encode({name: entries[name] for name in arrays})
     header += b" " * (-len(header) % 8)
     return [len(header).to_bytes(8, "little"), header, *data]
+
+
+def _array(entry: _Entry, stored: memoryview, reading: Reading) -> Array:
+    if entry.dtype not in _BY_NAME:
+        raise InvalidTensorError(
+            f"the dtype {quoted(entry.dtype)} is not supported; "
+            f"convert to one of {', '.join(_BY_NAME)}"
+        )
+    return view_array(stored, _BY_NAME[entry.dtype], check_dense_shape(entry.shape), reading)
 
 
 def _entries(header: memoryview, reading: Reading) -> dict[str, _Entry]:

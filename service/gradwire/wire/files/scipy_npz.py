@@ -11,6 +11,7 @@ import numpy as np
 from gradwire.wire.arrays import host_array
 from gradwire.wire.budget import Reading
 from gradwire.wire.files import npy
+from gradwire.wire.files.archive import Zipped
 from gradwire.wire.forms import make_sparse, reserve_indices
 from gradwire.wire.members import shape_member
 from gradwire_ops.errors import InvalidTensorError, quoted
@@ -24,14 +25,14 @@ _BYTES_AN_ENTRY = 6 * INT64.itemsize
 
 
 class _Members:
-    def __init__(self, files: Mapping[str, memoryview], reading: Reading) -> None:
+    def __init__(self, files: Mapping[str, Zipped], reading: Reading) -> None:
         self.files = files
         self.reading = reading
 
     def array(self, name: str, rank: int) -> Array:
         if name not in self.files:
             raise InvalidTensorError(f"the save_npz file lacks the member {name!r}")
-        array = npy.read(self.files[name], self.reading)
+        array = npy.read(self.files[name].read(), self.reading)
         if array.ndim != rank:
             raise InvalidTensorError(
                 f"the member {name!r} has shape {list(array.shape)}; its rank must be {rank}"
@@ -45,17 +46,18 @@ class _Members:
         return array
 
 
-def format_of(files: Mapping[str, memoryview]) -> str | None:
+def format_of(files: Mapping[str, Zipped]) -> str | None:
     """The format that a `save_npz` file names. None for any other npz file."""
-    if "format" not in files:
+    # A checkpoint may have a string called `format` too.
+    if "format" not in files or not files.keys() & {"shape", "data"}:
         return None
-    header, data = npy.split(files["format"])
+    header, data = npy.split(files["format"].read())
     if not header.descr.lstrip("<>|=").startswith(("S", "U")):
         return None
     return bytes(data[:_LONGEST_FORMAT]).replace(b"\0", b"").decode("latin-1")
 
 
-def read(layout: str, files: Mapping[str, memoryview], reading: Reading) -> Sparse:
+def read(layout: str, files: Mapping[str, Zipped], reading: Reading) -> Sparse:
     if layout not in _READERS:
         raise InvalidTensorError(
             f"the sparse format is {quoted(layout)}; it must be one of {', '.join(_READERS)}"

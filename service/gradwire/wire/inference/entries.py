@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Raw
 
-from gradwire.wire.budget import Reading, blame, check_name
+from gradwire.wire.budget import Reading, check_name
 from gradwire.wire.json.reader import JSON
 from gradwire.wire.members import MOST_MEMBERS_A_TENSOR
-from gradwire_ops.errors import InvalidRequestError, RefusalError, quoted, unknown_name
+from gradwire_ops.errors import InvalidRequestError, RefusalError, blame, quoted, unknown_name
 
 _MOST_KEYS = 64
 _LONGEST_VALUE = 1 << 12

@@ -10,7 +10,7 @@ from msgspec import Raw
 from gradwire.core.errors import MalformedBodyError
 from gradwire.core.request import Argument, Request
 from gradwire.wire.arrays import view_array
-from gradwire.wire.budget import DEFAULT_LIMITS, Limits, Reading, Reserve, blaming, reserve_nothing
+from gradwire.wire.budget import DEFAULT_LIMITS, Limits, Reading, Reserve, reserve_nothing
 from gradwire.wire.elements import typed_array
 from gradwire.wire.fields import Fields, checked
 from gradwire.wire.forms import read_items, read_shape
@@ -26,7 +26,7 @@ from gradwire.wire.json.reader import JSON
 from gradwire.wire.members import gather, split_member
 from gradwire.wire.query import constant_from_text, field_from_text
 from gradwire_ops.catalog.declaring.declaration import Op
-from gradwire_ops.errors import InvalidRequestError, InvalidTensorError, quoted
+from gradwire_ops.errors import InvalidRequestError, InvalidTensorError, blaming, quoted
 from gradwire_ops.tensor.dense import Array, ShapeOnly, check_dense_shape
 
 # KServe's client repeats `model_name` in the body. The path decides.
@@ -162,7 +162,7 @@ def _read_inputs(raw: Raw, tail: memoryview, reading: Reading) -> dict[str, Argu
             f"{len(tail) - len(unread)}"
         )
     inputs: dict[str, Argument] = {**gather(members, reading)}
-    reading.check_tensor_count(len(inputs))
+    reading.count_tensors(len(inputs))
     return inputs
 
 

@@ -5,6 +5,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -36,6 +37,7 @@ _COMMA = re.compile(b",")
 _NEGATIVE_ZERO = re.compile(rb"-(?<![eE]-)0(?![.eE\d])")
 
 _decode_raw = msgspec.json.Decoder(Raw).decode
+_decode_one = msgspec.json.Decoder(tuple[Raw]).decode
 _decode_any = msgspec.json.Decoder().decode
 
 
@@ -123,6 +125,12 @@ class JsonSyntax(Syntax):
         except ValueError as error:
             raise InvalidTensorError(f"data_base64 is not standard base64: {error}") from None
         return memoryview(data)
+
+    def unboxed(self, raw: Raw) -> Raw:
+        if self.kind(raw) == "list":
+            with suppress(*DECODE_ERRORS):
+                return _decode_one(raw)[0]
+        return raw
 
     def _decode(self, raw: Raw) -> Any:
         if len(raw) == 2 and _NEGATIVE_ZERO.match(memoryview(raw)):

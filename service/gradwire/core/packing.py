@@ -1,4 +1,4 @@
-"""Tensors as arrays of bytes, which Ray's object store shares between processes with no copy."""
+"""Tensors as arrays of bytes, as a disk keeps them and Ray's object store shares them."""
 
 from typing import TypeAlias
 

@@ -6,10 +6,27 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gradwire.core.changes import Change
 from gradwire.core.errors import StoreFullError, UnknownTensorError
-from gradwire.core.local_store import LocalStore
+from gradwire.core.ledger import MemoryStore
+from gradwire.core.store import Entry, Room
 from gradwire_ops.errors import OverloadedError
 from gradwire_ops.tensor.sparse import coo
+
+
+class Store(MemoryStore):
+    def __init__(self, limit, *clock, per_tenant=None):
+        super().__init__(Room(limit, per_tenant), *clock)
+
+    def put(self, tenant, name, tensor, ttl):
+        self.commit(Change(tenant, {name: Entry(tensor)}, ttl=ttl))
+
+    def update(self, tenant, tensors, **more):
+        entries = {name: Entry(tensor) for name, tensor in tensors.items()}
+        self.commit(Change(tenant, entries, renews="bundle" not in more, **more))
+
+    def delete(self, tenant, name):
+        self.commit(Change(tenant, deleted=name))
 
 
 def tensor(fill, nbytes=4096):
@@ -17,7 +34,7 @@ def tensor(fill, nbytes=4096):
 
 
 def read(snapshot, name):
-    return snapshot.read({"field": name})["field"].tensor[0]
+    return snapshot.read({"field": name}).tensors["field"].tensor[0]
 
 
 def names(store, tenant="t"):
@@ -25,7 +42,7 @@ def names(store, tenant="t"):
 
 
 def test_a_snapshot_sees_neither_later_changes_nor_later_names():
-    store = LocalStore(2**20)
+    store = Store(2**20)
     store.update("t", {"a": tensor(1), "b": tensor(2)})
     snapshots = [store.snapshot("t") for _ in range(3)]
     store.put("t", "a", tensor(3), None)
@@ -39,7 +56,7 @@ def test_a_snapshot_sees_neither_later_changes_nor_later_names():
 
 
 def test_an_update_that_does_not_fit_changes_nothing():
-    store = LocalStore(8192)
+    store = Store(8192)
     store.put("t", "a", tensor(1), None)
     with pytest.raises(StoreFullError):
         store.update("t", {"a": tensor(2), "b": tensor(2), "c": tensor(2)})
@@ -47,14 +64,14 @@ def test_an_update_that_does_not_fit_changes_nothing():
 
 
 def test_a_full_store_can_still_replace():
-    store = LocalStore(4096)
+    store = Store(4096)
     for fill in range(3):
         store.put("t", "a", tensor(fill), None)
     assert read(store.snapshot("t"), "a") == 2
 
 
 def test_a_deleted_tensor_takes_room_until_its_last_user_is_done():
-    store = LocalStore(4096)
+    store = Store(4096)
     store.put("t", "a", tensor(1), None)
     in_use = store.snapshot("t").read({"x": "a"})
     store.delete("t", "a")
@@ -66,20 +83,20 @@ def test_a_deleted_tensor_takes_room_until_its_last_user_is_done():
 
 
 def test_empty_tensors_cannot_be_stored_without_end():
-    store = LocalStore(4096)
+    store = Store(4096)
     with pytest.raises(StoreFullError):
         store.update("t", {str(n): tensor(0, 0) for n in range(5)})
 
 
 def test_sparse_indices_are_charged_with_room_for_their_analyses():
-    store = LocalStore(2**20)
+    store = Store(2**20)
     store.put("t", "s", coo([9, 9], np.zeros((2, 100), np.int64), np.zeros(100, np.float32)), None)
     assert store.used == 400 + 4 * 1600
 
 
 def test_an_update_renews_the_time_to_live_and_a_put_sets_it():
     clock = SimpleNamespace(now=0)
-    store = LocalStore(2**20, lambda: clock.now)
+    store = Store(2**20, lambda: clock.now)
     for name in ("expires", "renewed", "made-permanent"):
         store.put("t", name, tensor(1), 10)
     clock.now = 8
@@ -96,7 +113,7 @@ def test_an_update_renews_the_time_to_live_and_a_put_sets_it():
 def test_expiry_costs_what_expires_however_many_tensors_are_stored():
     def lines_run_to_expire_ten(count):
         clock = SimpleNamespace(now=0)
-        store, lines = LocalStore(2**30, lambda: clock.now), itertools.count()
+        store, lines = Store(2**30, lambda: clock.now), itertools.count()
         for number in range(count):
             store.put("t", str(number), tensor(0, 1), number + 1)
 
@@ -117,7 +134,7 @@ def test_expiry_costs_what_expires_however_many_tensors_are_stored():
 
 
 def test_renewing_a_tensor_leaves_nothing_behind():
-    store = LocalStore(2**20)
+    store = Store(2**20)
     store.put("t", "a", tensor(1, 1), 3600)
     tracemalloc.start()
     try:
@@ -130,9 +147,35 @@ def test_renewing_a_tensor_leaves_nothing_behind():
 
 
 def test_tenants_do_not_learn_each_others_names():
-    store = LocalStore(2**20)
+    store = Store(2**20)
     store.put("alice", "secret", tensor(1), None)
     with pytest.raises(UnknownTensorError) as refusal:
         read(store.snapshot("bob"), "secre")
     assert "secret" not in refusal.value.detail
     assert names(store, "bob") == []
+
+
+def test_a_snapshot_sees_a_bundle_as_it_was():
+    store = Store(2**20)
+    store.update("t", {"a": tensor(1), "b": tensor(2)}, bundle="m")
+    before = store.snapshot("t")
+    store.update("t", {"b": tensor(3), "c": tensor(4)}, bundle="m")
+    for snapshot, want in (before, {"a": 1, "b": 2}), (store.snapshot("t"), {"b": 3, "c": 4}):
+        assert {m: x.tensor[0] for m, x in snapshot.read({}, "m").members.items()} == want
+
+
+def test_a_bundle_may_reuse_the_room_of_the_members_that_it_drops():
+    store = Store(8192)
+    store.update("t", {"a": tensor(1), "b": tensor(1)}, bundle="m")
+    store.update("t", {"c": tensor(2), "d": tensor(2)}, bundle="m")
+    assert names(store) == ["m.c", "m.d"]
+
+
+def test_a_tenant_cannot_take_more_than_its_share():
+    store = Store(16384, per_tenant=8192)
+    store.update("alice", {"a": tensor(1), "b": tensor(1)})
+    with pytest.raises(StoreFullError, match="--max-tenant-store"):
+        store.put("alice", "c", tensor(1), None)
+    store.update("bob", {"a": tensor(1), "b": tensor(1)})
+    with pytest.raises(StoreFullError, match="--max-store"):
+        store.put("carol", "a", tensor(1), None)

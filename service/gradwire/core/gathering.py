@@ -1,0 +1,134 @@
+"""A call's tensors: those that were sent, and those from refs, a bundle and defaults."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gradwire.core.changes import Condition, check_name
+from gradwire.core.errors import UnknownTensorError
+from gradwire.core.members import by_input_name, input_name, unused_members
+from gradwire.core.request import Ref, Request
+from gradwire.core.store import Entry, Found, Snapshot
+from gradwire_ops.advice import Advice
+from gradwire_ops.catalog.declaring.declaration import Op
+from gradwire_ops.program.parse import Program
+from gradwire_ops.run.names import accepted_names, optional_and_required
+from gradwire_ops.tensor.values import Input, Tensor
+
+
+@dataclass(slots=True)
+class Gathered:
+    """`stored` names the inputs that came from the store, and `supplied` those that were not sent.
+
+    `entries` keep those counted. The request holds only if its `conditions` do at the end.
+    """
+
+    inputs: dict[str, Any]
+    expect: dict[str, Any] | None = None
+    stored: frozenset[str] = frozenset()
+    supplied: frozenset[str] = frozenset()
+    entries: Sequence[Entry] = ()
+    conditions: tuple[Condition, ...] = ()
+    warnings: tuple[Advice, ...] = ()
+
+
+def uses_store(request: Request) -> bool:
+    arguments = (*request.inputs.values(), *(request.expect or {}).values())
+    has_refs = any(isinstance(x, Ref) for x in arguments)
+    return has_refs or bool(request.store) or request.bundle is not None
+
+
+def gather(
+    request: Request,
+    definition: Op | Program,
+    mode: str,
+    snapshot: Snapshot,
+    defaults: Mapping[str, Tensor],
+) -> Gathered:
+    """What was sent comes before the bundle, and that before the defaults."""
+    gathered = Gathered(request.inputs.copy(), request.expect and request.expect.copy())
+    groups = ("inputs.", gathered.inputs), ("expect.", gathered.expect or {})
+    places = {
+        group + name: (arguments, name)
+        for group, arguments in groups
+        for name, argument in arguments.items()
+        if type(argument) is Ref
+    }
+    others: list[str] = []
+    if places or request.bundle is not None:
+        refs = {field: arguments[name] for field, (arguments, name) in places.items()}
+        found, gathered.conditions = _read(request, definition, mode, snapshot, refs)
+        for field, (arguments, name) in places.items():
+            arguments[name] = found.tensors[field].tensor
+        taken = {n: found.members[m].tensor for n, m in by_input_name(found.members).items()}
+        _supply(gathered, taken)
+        refs_sent = (name for name, x in request.inputs.items() if type(x) is Ref)
+        gathered.stored = gathered.supplied.union(refs_sent)
+        gathered.entries, others = [*found.tensors.values(), *found.members.values()], found.others
+    else:
+        snapshot.close()
+    if others:
+        gathered.warnings = _near_misses(request, definition, gathered, others)
+    if defaults:
+        given = {*gathered.inputs, *request.attrs}
+        _supply(gathered, {name: x for name, x in defaults.items() if name not in given})
+    return gathered
+
+
+def _supply(gathered: Gathered, tensors: Mapping[str, Input]) -> None:
+    gathered.inputs |= tensors
+    gathered.supplied |= frozenset(tensors)
+
+
+def _read(
+    request: Request, definition: Op | Program, mode: str, snapshot: Snapshot, refs: dict[str, Ref]
+) -> tuple[Found[Entry], tuple[Condition, ...]]:
+    conditions = {
+        field: Condition(ref.name, (ref.if_version,), field=field)
+        for field, ref in refs.items()
+        if ref.if_version is not None
+    }
+    names = {field: ref.name for field, ref in refs.items()}
+    try:
+        if request.bundle is None:
+            found = snapshot.read(names)
+        else:
+            check_name(request.bundle, "bundle", "bundle")
+            lacking = _Lacking(request, definition, mode)
+            found = snapshot.read(names, request.bundle, lacking.wants)
+    except UnknownTensorError as error:
+        if error.field in conditions:
+            raise conditions[error.field].refusal(None) from None
+        raise
+    for field, condition in conditions.items():
+        condition.check(found.tensors[field].version)
+    return found, tuple(conditions.values())
+
+
+class _Lacking:
+    """The names that a call takes, and that its request does not give."""
+
+    def __init__(self, request: Request, definition: Op | Program, mode: str) -> None:
+        self._given = {*request.inputs, *(() if isinstance(definition, Op) else request.attrs)}
+        self._accepted = accepted_names(definition, mode, request.inputs)
+        is_variadic = isinstance(definition, Op) and definition.inputs[0].variadic
+        self._stem = (
+            definition.inputs[0].name if isinstance(definition, Op) and is_variadic else None
+        )
+
+    def wants(self, member: str) -> bool:
+        name = input_name(member)
+        is_numbered = name[-1].isdigit() and name.rstrip("0123456789") == self._stem
+        return name not in self._given and (name in self._accepted or is_numbered)
+
+
+def _near_misses(
+    request: Request, definition: Op | Program, gathered: Gathered, others: list[str]
+) -> tuple[Advice, ...]:
+    """A bundle may hold more than a call needs. That is odd only if the call also lacks some."""
+    given = {*gathered.inputs, *request.attrs}
+    absent = [name for name in optional_and_required(definition, given) if name not in given]
+    unused = [member for member in others if input_name(member) not in given]
+    if not (absent and unused):
+        return ()
+    return (unused_members("the bundle", unused, f"{absent[0]!r} was not given, and "),)

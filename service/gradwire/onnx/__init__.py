@@ -1,0 +1,1 @@
+"""ONNX models as programs. It needs the extra `onnx`, and no server imports it."""
