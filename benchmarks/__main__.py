@@ -3,6 +3,7 @@
 import argparse
 import platform
 from collections.abc import Iterator
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,7 +15,17 @@ from benchmarks.report import draw_chart, header, table_line
 from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 from tests.server.process import Server
 
-SECTIONS = ("compute", "models", "loops", "matrices", "catalogue", "sparse", "wire")
+SECTIONS = (
+    "compute",
+    "models",
+    "loops",
+    "matrices",
+    "catalogue",
+    "sparse",
+    "onnx",
+    "store",
+    "wire",
+)
 
 _ROOMY = ("--max-memory", "4GiB", "--max-store", "5GiB")
 _TENFOLD_NEEDS = 18 * 2**30
@@ -48,6 +59,11 @@ def _rows(section: str, scale: float, options: argparse.Namespace) -> Iterator[R
         from benchmarks.wire.suite import rows
 
         yield from rows(peers=not options.quick, baseline=options.baseline)
+        return
+    if section in ("onnx", "store"):
+        yield from import_module(
+            "benchmarks.converted" if section == "onnx" else "benchmarks.durable"
+        ).rows()
         return
     if section == "matrices":
         from benchmarks import matrices
@@ -90,7 +106,7 @@ def main() -> None:
         "numpy",
         "scipy",
         "llvmlite",
-        *(["torch", "jax"] if set(sections) != {"wire"} else []),
+        *(["torch", "jax"] if set(sections) - {"store", "wire"} else []),
         *(["casadi"] if "matrices" in sections else []),
     ]
     print(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import gradwire
 from gradwire_ops.catalog.registry import OPS
 from gradwire_ops.program.parse import parse_program
 from gradwire_ops.tensor.dtypes import BY_NAME
@@ -156,3 +157,12 @@ def test_modes_differentiate_through_grad():
 def test_lists_that_share_their_items_are_converted_once():
     source = "a = [x, x, x, x]\n" + "a = [a, a, a, a]\n" * 9 + "sum(a)"
     assert_equal(forward(source, {"x": np.array(0.5)}), 0.5 * 4**10)
+
+
+@pytest.mark.parametrize("engine", ["reference", "fused"])
+def test_require_gives_its_tensor_or_names_the_cause(engine):
+    source = 'for _ in range(3):\n    x = require(x, x > 0, "x ran out") - 1\nsum(x * x)'
+    with gradwire.Local() as gw:
+        assert gw.program(source).grad(x=[4, 5], engine=engine)["grad_x"].tolist() == [2, 4]
+        with pytest.raises(gradwire.RequestError, match=r"line 2, .*require failed: 'x ran out'"):
+            gw.program(source).forward(x=[4, 2], engine=engine)

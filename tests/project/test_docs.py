@@ -16,7 +16,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-OPTIONAL = ("torch", "jax", "paddle", "tritonclient")
+OPTIONAL = ("torch", "jax", "paddle", "tritonclient", "onnx")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

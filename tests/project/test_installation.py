@@ -26,6 +26,8 @@ def test_a_fresh_install_answers_curl_with_gradients(source, start_server, tmp_p
     if source == "wheel":
         pip(python, "wheel", "--no-deps", ROOT)
     pip(python, "install", next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"))
+    helpers = "from gradwire.onnx.library import helpers; assert 'onnx_resize' in helpers()"
+    subprocess.run([python, "-c", helpers], check=True)
     server = start_server(command=[tmp_path / "env/bin/gradwire"])
 
     def curl(route, *parts):

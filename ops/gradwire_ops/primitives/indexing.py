@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire_ops.errors import ShapeMismatchError
+from gradwire_ops.errors import InvalidRequestError, RefusalError, ShapeMismatchError
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form, Linear, Primitive, Rounding
 from gradwire_ops.graph.shaping import (
@@ -60,12 +60,21 @@ def checked_indices(
         raise ShapeMismatchError(f"every index is out of range: axis {axis} has extent 0", _INDICES)
     lowest = -extent if from_end and not is_slice else 0
     return CHECK_INDICES(
-        indices, dtype=INT64, extent=extent, axis=axis, lowest=lowest, is_slice=is_slice
+        indices, dtype=INT64, extent=extent, axis=axis, lowest=lowest, is_slice=is_slice, cause=""
     )
 
 
-def out_of_range(check: Node, indices: Any) -> ShapeMismatchError:
+def refused_if(x: Node, fails: Node, cause: str) -> Node:
+    """`x`, read at an index that is out of range if `fails`, a bool of one element."""
+    index = cast(reshape(fails, (1,)), INT64)
+    ids = CHECK_INDICES(index, dtype=INT64, extent=1, axis=0, lowest=0, is_slice=False, cause=cause)
+    return reshape(gather(reshape(x, (1, x.size)), ids), x.shape)
+
+
+def out_of_range(check: Node, indices: Any) -> RefusalError:
     """The refusal of the indices that were given to a `CHECK_INDICES`."""
+    if check.attrs.cause:
+        return InvalidRequestError(check.attrs.cause)
     extent, highest = check.attrs.extent, int(indices.max())
     wrong, axis = highest if highest >= extent else int(indices.min()), check.attrs.axis
     problem = (
@@ -220,7 +229,7 @@ EXPAND_RUNS = Primitive(
 CHECK_INDICES = Primitive(
     "check_indices",
     ELEMENTWISE,
-    attributes=("extent", "axis", "lowest", "is_slice"),
+    attributes=("extent", "axis", "lowest", "is_slice", "cause"),
     evaluate=_evaluate_check,
     scratch=lambda node: 17 * node.size,
 )

@@ -61,28 +61,28 @@ def save(result: Result, file: Path, query: Query) -> None:
     reply = _reply(result, with_data=True)
     specs = {n: spec_of(o) for n, o in reply.outputs.items() if not isinstance(o, Ref | TensorSpec)}
     _check_kind(file, len(specs) < len(result))
-    _check_holds(file, specs, query, "use another kind of file, or --outputs, or --void bfloat16")
-    _write(file, wire.encode_reply(reply, encoding))
+    check_holds(file, specs, query, "use another kind of file, or --outputs, or --void bfloat16")
+    write_file(file, wire.encode_reply(reply, encoding))
 
 
 def save_stored(values: Mapping[str, Any], is_bundle: bool, file: Path, query: Query) -> None:
     encoding = _BY_SUFFIX[file.suffix.lower()]
     tensors = {name: internal(x) if isinstance(x, SparseArray) else x for name, x in values.items()}
     specs = {name: spec_of(tensor) for name, tensor in tensors.items()}
-    _check_holds(file, specs, query, "use another kind of file, or --void bfloat16")
+    check_holds(file, specs, query, "use another kind of file, or --void bfloat16")
     if is_bundle:
-        _write(file, wire.encode_bundle(tensors, encoding))
+        write_file(file, wire.encode_bundle(tensors, encoding))
     else:
         ((name, tensor),) = tensors.items()
-        _write(file, wire.encode_tensor(tensor, encoding, name))
+        write_file(file, wire.encode_tensor(tensor, encoding, name))
 
 
-def _check_holds(file: Path, specs: Mapping[str, TensorSpec], query: Query, advice: str) -> None:
+def check_holds(file: Path, specs: Mapping[str, TensorSpec], query: Query, advice: str) -> None:
     if obstacle := obstacle_to(_BY_SUFFIX[file.suffix.lower()], specs, NO_LIMITS, query):
         raise UsageError(f"cannot save to {file}: {obstacle[0]}; {advice}")
 
 
-def _write(file: Path, body: wire.Body) -> None:
+def write_file(file: Path, body: wire.Body) -> None:
     try:
         with file.open("wb") as stream:
             stream.writelines(body.buffers)

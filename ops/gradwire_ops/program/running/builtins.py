@@ -12,7 +12,9 @@ from gradwire_ops.catalog.declaring.operands import Weak, as_node, carrier_of
 from gradwire_ops.catalog.ops.shapes import split
 from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.errors import InvalidProgramError, RefusalError, quoted
+from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.casts import cast
+from gradwire_ops.primitives.indexing import refused_if
 from gradwire_ops.primitives.views import reshape
 from gradwire_ops.program.running import iteration
 from gradwire_ops.program.running.derivatives import differentiate
@@ -100,6 +102,14 @@ def _split(machine: "Machine", x: Any, sections: Any, axis: Any = 0) -> Items:
     return Items(machine.journal, parts)
 
 
+def _require(machine: "Machine", x: Any, condition: Any, message: Any = "") -> Node:
+    if not isinstance(message, str):
+        raise InvalidProgramError(f"require's message must be a string, not {describe(message)}")
+    fails = machine.apply("logical_not", [machine.apply("all", [condition])])
+    cause = f"require failed: {quoted(message)}" if message else "require failed"
+    return refused_if(as_node(as_dense(machine.graph, x)), as_node(fails), cause)
+
+
 def _len(machine: "Machine", items: Any) -> Any:
     if is_tensor(items) and items.shape:
         return items.shape[0]
@@ -139,5 +149,6 @@ _PYTHONS: dict[str, Callable[..., Any]] = {
     "float": _number(float, FLOAT64),
     "vmap": _vmap,
     "split": _split,
+    "require": _require,
 }
 FUNCTIONS = frozenset([*OPS_AND_ALIASES, *MAKERS, *DERIVATIVES, *_PYTHONS])
