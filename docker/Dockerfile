@@ -23,8 +23,10 @@ FROM ${BASE_IMAGE} AS runtime
 LABEL org.opencontainers.image.title="Gradwire" \
       org.opencontainers.image.description="Tensor ops and their derivatives over HTTP" \
       org.opencontainers.image.licenses="Apache-2.0"
-RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp gradwire
-# Whatever is written goes under /tmp, so the root can be read-only and the user can be anyone.
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp gradwire \
+    && install -d -o 10001 -g 10001 /var/lib/gradwire
+# A new volume there takes that owner, and can be the --store-dir.
+# All else is written under /tmp, so the root can be read-only and the user can be anyone.
 ENV PATH=/opt/gradwire/bin:/usr/local/bin:/usr/bin:/bin \
     HOME=/tmp \
     XDG_CACHE_HOME=/tmp/cache \

@@ -17,7 +17,8 @@ services:
     <<: *server
     image: gradwire:cpu
     build: { context: .., dockerfile: docker/Dockerfile, target: cpu }
-    command: [serve]
+    command: [serve, --store-dir=/var/lib/gradwire]
+    volumes: ["cpu-store:/var/lib/gradwire"]
     ports: ["127.0.0.1:8000:8000"]
 
   gpu:
@@ -25,7 +26,8 @@ services:
     profiles: [gpu]
     image: gradwire:cuda
     build: { context: .., dockerfile: docker/Dockerfile, target: cuda }
-    command: [serve, --require-gpu]
+    command: [serve, --require-gpu, --store-dir=/var/lib/gradwire]
+    volumes: ["gpu-store:/var/lib/gradwire"]
     # A port of its own, since `--profile gpu` starts both services.
     ports: ["127.0.0.1:8001:8000"]
     deploy:
@@ -33,3 +35,8 @@ services:
         reservations:
           devices:
             - { driver: nvidia, count: all, capabilities: [gpu] }
+
+# One server owns a store.
+volumes:
+  cpu-store:
+  gpu-store:

@@ -1,4 +1,4 @@
-# One replica, with the store on. Stored tensors are gone whenever the pod is replaced.
+# One replica, whose stored tensors are kept on a persistent volume.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,7 +6,7 @@ metadata:
 spec:
   replicas: 1
   strategy:
-    type: Recreate # A rolling update would run two pods, with two different stores.
+    type: Recreate # A rolling update would run two pods, and one server owns a store.
   selector:
     matchLabels: { app.kubernetes.io/name: gradwire-single }
   template:
@@ -19,6 +19,7 @@ spec:
       terminationGracePeriodSeconds: 100 # Above --drain + --deadline + --io-timeout.
       securityContext:
         runAsNonRoot: true
+        fsGroup: 10001 # So that the image's user can write to the volume.
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: gradwire
@@ -26,6 +27,7 @@ spec:
           args:
             - serve
             - --require-gpu
+            - --store-dir=/var/lib/gradwire
             - --max-store=4GiB
             - --max-memory=8GiB
             - --threads=4
@@ -55,9 +57,21 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: tmp, mountPath: /tmp }
+            - { name: store, mountPath: /var/lib/gradwire }
       volumes:
         - name: tmp
           emptyDir: { sizeLimit: 1Gi }
+        - name: store
+          persistentVolumeClaim: { claimName: gradwire-store }
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: gradwire-store
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: { storage: 10Gi } # Twice --max-store and more: a write keeps the old until it ends.
 ---
 apiVersion: v1
 kind: Service

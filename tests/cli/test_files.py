@@ -81,6 +81,7 @@ def test_whole_numbers_between_commas_are_no_decimals():
         ("a;b\n1,5;2\n2.5;3\n", "line 3, column 1 .*decimal mark"),
         ("x\n1,5\n2,5\n", "one number with a decimal comma, or two"),
         ('a b\n"1" 5 6\n"2" 7 8\n', "one cell fewer"),
+        ("who,t\nann,1\nbob,2\nTotal,3\n", "line 4, 'Total', seems to sum up"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
     ],

@@ -83,6 +83,15 @@ def test_the_store_is_on_only_where_there_is_never_a_second_pod():
     assert (spec["replicas"], spec["strategy"]["type"]) == (1, "Recreate")
 
 
+def test_the_single_pod_keeps_its_store_on_a_volume_that_can_hold_it():
+    (pod,) = [pod for pod in server_pods() if settings_of(pod).store_dir]
+    settings, claim = settings_of(pod), find("single", "PersistentVolumeClaim")
+    mounts = {mount["mountPath"]: mount["name"] for mount in pod.container["volumeMounts"]}
+    (volume,) = [x for x in pod.spec["volumes"] if x["name"] == mounts[str(settings.store_dir)]]
+    assert volume["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
+    assert parse_size(claim["spec"]["resources"]["requests"]["storage"]) > 2 * settings.max_store
+
+
 @each(server_pods())
 def test_the_key_comes_from_the_secret(pod):
     (key,) = [item for item in pod.container["env"] if item["name"] == "GRADWIRE_API_KEY"]
@@ -167,6 +176,8 @@ def test_compose_services(name):
     variables = dict.fromkeys(service["environment"], "secret")
     settings = settings_from(service["command"], IMAGE_ENVIRONMENT | variables)
     assert Keys(settings).needed
+    assert service["volumes"] == [f"{name}-store:{settings.store_dir}"]
+    assert f"{name}-store" in COMPOSE["volumes"]
     assert float(service["stop_grace_period"].removesuffix("s")) > longest_shutdown(settings)
     assert [port.rpartition(":")[2] for port in service["ports"]] == [str(settings.port)]
     on_gpu = service["build"]["target"] == "cuda"

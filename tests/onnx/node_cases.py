@@ -39,10 +39,10 @@ def converted_operators():
     for case in all_cases():
         stem, expanded, _ = case.name.partition("_expanded")
         if expanded and stem in by_name:
-            needs[by_name[stem].model.graph.node[0].op_type].update(
-                operators(case.model.graph.node)
-            )
+            defined = next(operators(by_name[stem].model.graph.node))
+            needs[defined].update(operators(case.model.graph.node))
     converted = set(RULES)
+    needs = {name: needed for name, needed in needs.items() if "." not in name}  # ONNX's domain.
     while more := {name for name in needs.keys() - converted if needs[name] - {name} <= converted}:
         converted |= more
     return converted

@@ -116,6 +116,11 @@ def test_a_models_own_functions_and_their_attributes(gw):
     assert run(gw, graph, more=function, x=[-4, 1]) == [[-2, 1]]
 
 
+def test_a_whole_exponent_is_no_weight(gw):
+    graph = "m (double x) => (double y) <double p = {3}> { y = Pow (x, p) }"
+    assert run(gw, graph, "grad", x=-2.0) == [12]
+
+
 def test_a_definition_becomes_one_function(gw):
     graph = "m (double[2] x) => (double[2] y) { a = Softsign (x)\ny = Softsign (a) }"
     source, _ = gradwire.from_onnx(model_of(graph))

@@ -127,6 +127,17 @@ def test_a_full_disk_loses_nothing(tmp_path):
         assert contents(store) == after
 
 
+def test_a_deletion_needs_no_room_on_the_disk(tmp_path):
+    def sizes():
+        return {file: file.stat().st_size for file in tmp_path.iterdir()}
+
+    with opened(tmp_path) as store:
+        put(store, tensors={str(n): np.ones(20_000) for n in range(40)}, bundle="m")
+        before = sizes()
+        store.commit(Change("t", bundle="m"))
+        assert sizes() == before
+
+
 def test_a_slow_disk_delays_no_reader_and_shows_nothing_early(tmp_path):
     writing, done = threading.Event(), threading.Event()
     with opened(tmp_path) as store, ThreadPoolExecutor(1) as pool:

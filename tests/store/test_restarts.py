@@ -1,5 +1,6 @@
 """`gradwire serve --store-dir`, killed and started again."""
 
+import asyncio
 import random
 import resource
 import threading
@@ -11,6 +12,8 @@ import pytest
 
 import gradwire
 from gradwire import Ref
+from gradwire.disk.store import DurableStore
+from tests.server.calls import data
 from tests.server.process import Server
 
 KEYS = ("--api-key", "alice:one", "--api-key", "bob:two")
@@ -46,6 +49,30 @@ def test_a_disk_that_refuses_is_store_full(tmp_path, start_server):
         assert (refusal.value.code, gw.get("w")) == ("store_full", 1)
         gw.put("w", [2])
         assert gw.get("w") == 2
+
+
+def test_writers_who_wait_for_the_disk_turn_no_reader_away(tmp_path, monkeypatch):
+    def slowly(*arguments):
+        writing.set()
+        assert done.wait(30)
+        record(*arguments)
+
+    async def converse(web):
+        await web.put("/v1/tensors/w", json=[1])
+        monkeypatch.setattr(DurableStore, "_record", slowly)
+        puts = [asyncio.create_task(web.put("/v1/tensors/w", json=[2])) for _ in range(3)]
+        (refused,), _ = await asyncio.wait(puts, return_when=asyncio.FIRST_COMPLETED)
+        assert refused.result().json()["code"] == "overloaded"
+        assert await asyncio.to_thread(writing.wait, 30)
+        asked = {"inputs": {"x": {"ref": "w"}}}
+        assert data(await web.post("/v1/ops/negative/forward", json=asked)) == {"out": [-1]}
+        assert (await web.get("/v1/tensors/w")).is_success
+        done.set()
+        assert sorted(put.status_code for put in await asyncio.gather(*puts)) == [200, 200, 503]
+
+    writing, done, record = threading.Event(), threading.Event(), DurableStore._record
+    transport = httpx.ASGITransport(gradwire.create_app(store_dir=tmp_path, max_queue=1))
+    asyncio.run(converse(httpx.AsyncClient(transport=transport, base_url="http://localhost")))
 
 
 @pytest.mark.slow

@@ -1,20 +1,21 @@
 """A store's folder: its format, its lock, and the SQLite database in it."""
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 FORMAT = 1
 FORMAT_FILE, DATABASE_FILE = "format", "tensors.sqlite3"
 
+_JOURNAL_RESERVE = 1 << 20
 _SETTINGS = (
     # The lock is held until the process ends, however it ends: one server owns a folder.
     "locking_mode = EXCLUSIVE",
     "page_size = 16384",
-    # Not WAL: a log that was cut short would silently take back acknowledged writes. A journal
-    # that is kept also has room for a deletion when the disk is full.
+    # Not WAL: a log that was cut short would silently take back acknowledged writes.
     "journal_mode = PERSIST",
     "journal_size_limit = 16777216",
     "synchronous = FULL",
@@ -63,6 +64,7 @@ def open_database(folder: Path) -> sqlite3.Connection:
                 _check_structure(database, file)
             if is_new:  # Last, so that a folder with a format always has its database.
                 _write_format(folder)
+            _reserve_journal(file.with_name(f"{DATABASE_FILE}-journal"))
         except BaseException:
             database.close()
             raise
@@ -129,6 +131,13 @@ def _check_structure(database: sqlite3.Connection, file: Path) -> None:
         query = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
         if database.execute(query).fetchall() != model.execute(query).fetchall():
             raise damaged(file, f"its tables are not those of format {FORMAT}")
+
+
+def _reserve_journal(journal: Path) -> None:
+    """Even a deletion is journalled first, so without this a full disk could never be relieved."""
+    with suppress(OSError), journal.open("ab") as stream:
+        wanted = min(_JOURNAL_RESERVE, shutil.disk_usage(journal).free // 4)
+        stream.write(bytes(max(wanted - stream.tell(), 0)))
 
 
 def _write_format(folder: Path) -> None:

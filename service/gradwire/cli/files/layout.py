@@ -16,6 +16,7 @@ _DELIMITERS = "\t;,| "
 _SAMPLED_ROWS = 200
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.DOTALL)
 _MISSING = re.compile(r"(?i)#.*|n/?a|null|none|missing|[-?.\u2013]+")
+_SUMMARY = re.compile(r"(?i)(?:(?:grand|sub) ?)?(?:totals?|sum|summe|gesamt|mean|average):?")
 _NO_DECIMALS_BEFORE = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?|[-+]?\d+")
 
 
@@ -67,6 +68,7 @@ def lay_out(text: str) -> Layout:
         if row.span != width and not len(row.cells) <= named <= row.span:
             cells = f"{row.span} cell{'s' * (row.span != 1)}"
             raise MalformedBodyError(f"line {row.line} has {cells}, and other rows have {width}")
+    _check_no_total(body)
     return Layout(delimiter, header, body)
 
 
@@ -142,6 +144,17 @@ def _split_header(
         if len(names) == width:
             return names, rows
     return None, rows
+
+
+def _check_no_total(rows: list[Row]) -> None:
+    """Its label is likely in a column that is unused, and it would then pass for data."""
+    *others, last = rows
+    for label in filter(_SUMMARY.fullmatch, last.cells):
+        if others and not any(label in row.cells for row in others):
+            raise MalformedBodyError(
+                f"line {last.line}, {quoted(label)}, seems to sum up the others; "
+                "delete it, or if it is data give it another label"
+            )
 
 
 def _check_not_one_column(title: Row, rows: list[Row]) -> None:
