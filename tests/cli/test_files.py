@@ -59,6 +59,31 @@ def test_one_row_or_column_is_a_vector(text):
     assert numbers(text) == [1, 2.5]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'x,tags\n1.234,"1,2"\n2.500,"3,4"\n',
+        "x;y\n1,234;0,5\n2,500;1\n",
+        "x\ty\n1,234\t0,5\n2,500\t1\n",
+        "#,x\n1,1.234\n2,2.5\n",
+        "tag,x\nfoo,1.234\n# 1,2\n#bar,2.5\n",
+        '# x y\n1.234 1\n# a "b\n2.5 2\n',
+        'x,note\n1.234,"two\nlines"\n2.5,\n',
+    ],
+)
+def test_other_columns_and_comments_leave_a_column_alone(text):
+    assert as_array(Table(text.encode()).members()["x"].read()).tolist() == [1.234, 2.5]
+
+
+def test_matrix_market_numbers_are_read_whole(gradwire):
+    def total(field, entry):
+        Path("a.mtx").write_text(f"%%MatrixMarket matrix array {field} general\n%\n1 1\n{entry}\n")
+        return gradwire("run sum a.mtx --json")
+
+    assert outputs(total("real", "1.5D+02")) == {"out": [150]}
+    assert "line 4, '2,5', is no entry" in total("real", "2,5").err
+
+
 def test_whole_numbers_between_commas_are_no_decimals():
     assert numbers("1,5\n2,5\n") == numbers("a,b\n1,5\n2,5\n") == [[1, 5], [2, 5]]
 
@@ -82,6 +107,13 @@ def test_whole_numbers_between_commas_are_no_decimals():
         ("x\n1,5\n2,5\n", "one number with a decimal comma, or two"),
         ('a b\n"1" 5 6\n"2" 7 8\n', "one cell fewer"),
         ("who,t\nann,1\nbob,2\nTotal,3\n", "line 4, 'Total', seems to sum up"),
+        ("month;x\n01.2024;1,234\n", "line 2, column 2 .*decimals or thousands"),
+        ("x\ttags\n1.234\t1,2\n", "line 2, column 1 .*decimals or thousands"),
+        ('x,y,note\n1,2,"big\n5,6,ok\n', "line 2 opens a quote"),
+        ("body mass\n<0.1\n1\n2\n", "line 2, column 1"),
+        ("x,y\n\n<1,<2\n1,2\n", "line 3, column 1"),
+        ("NA,\n1,2\n3,4\n", "line 1, column 1"),
+        ("x\n1 234\n5 678\n", "one cell fewer"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
     ],

@@ -171,6 +171,12 @@ def test_a_bundle_may_reuse_the_room_of_the_members_that_it_drops():
     assert names(store) == ["m.c", "m.d"]
 
 
+def test_a_bundle_expires_at_one_moment():
+    store = Store(2**20, itertools.count().__next__)
+    store.update("t", dict.fromkeys("abcdef", tensor(1)), bundle="m", ttl=9)
+    assert {len(names(store)) for _ in range(9)} == {6, 0}
+
+
 def test_a_tenant_cannot_take_more_than_its_share():
     store = Store(16384, per_tenant=8192)
     store.update("alice", {"a": tensor(1), "b": tensor(1)})

@@ -119,6 +119,77 @@ def test_a_models_own_functions_and_their_attributes(gw):
 def test_a_whole_exponent_is_no_weight(gw):
     graph = "m (double x) => (double y) <double p = {3}> { y = Pow (x, p) }"
     assert run(gw, graph, "grad", x=-2.0) == [12]
+    learnt = graph.replace("y = Pow (x, p)", "a = Pow (x, p)\ny = Mul (a, p)")
+    assert run(gw, learnt, "grad", x=2.0) == pytest.approx([8 + 24 * np.log(2), 36])
+
+
+def test_a_scale_that_float32_cannot_hold_picks_the_pixels_that_it_means(gw):
+    graph = """m (double[N] x) => (double[M] y) <float[1] s = {1.2}> {
+        y = Resize <coordinate_transformation_mode = "asymmetric",
+                    nearest_mode = "floor"> (x, "", s)
+    }"""
+    assert run(gw, graph, x=np.arange(10.0)) == [[at * 5 // 6 for at in range(12)]]
+
+
+def test_a_list_of_rows_and_its_length(gw):
+    graph = """m (double[N, 2] x) => (double[2] y) <int64 one = {1}> {
+        rows = SplitToSequence <keepdims = 0> (x, one)
+        count = SequenceLength (rows)
+        last = Sub (count, one)
+        y = SequenceAt (rows, last)
+    }"""
+    assert run(gw, graph, x=[[1, 2], [3, 4]]) == [[3, 4]]
+
+
+def test_the_shape_of_a_tensor_of_unknown_rank(gw):
+    graph = """m (double[N, 2] x) => (double[] y) {
+        q = Squeeze (x)
+        shape = Shape (q)
+        ones = ConstantOfShape <value = double[1] {1}> (shape)
+        y = Add (q, ones)
+    }"""
+    assert [run(gw, graph, x=np.ones((n, 2)))[0] for n in (1, 2)] == [[2, 2], [[2, 2]] * 2]
+
+
+def test_a_backward_slice_that_starts_before_the_first_element(gw):
+    graph = """m (double[N] x) => (double[M] y)
+    <int64[1] a = {-3}, int64[1] b = {-99}, int64[1] s = {-1}> {
+        y = Slice (x, a, b, "", s)
+    }"""
+    assert [run(gw, graph, x=np.arange(n, dtype=float))[0] for n in (2, 4)] == [[0], [1, 0]]
+
+
+@pytest.mark.parametrize("opset", [13, 17, 18, 22])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "PRelu (x, x)",
+        "Celu (x)",
+        "Selu (x)",
+        "Softsign (x)",
+        "Shrink (x)",
+        "HardSigmoid (x)",
+        "ThresholdedRelu (x)",
+        "ReduceL1 (x)",
+        "ReduceSumSquare (x)",
+        "ReduceLogSum (x)",
+    ],
+)
+def test_defined_operators_in_older_opsets(gw, node, opset):
+    model, x = (
+        model_of(f"m (float[2] x) => (float[N] y) {{ y = {node} }}", opset),
+        np.float32([-1, 3]),
+    )
+    (want,) = ReferenceEvaluator(model).run(None, {"x": x})
+    np.testing.assert_allclose(
+        gw.program(gradwire.from_onnx(model)[0]).forward(x=x)["y"], want, 1e-6
+    )
+
+
+def test_an_empty_tensor_of_many_rows_costs_nothing(gw):
+    model = model_of("m (double x) => (double y) { y = Neg (x) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((2**40, 0)), "w"))
+    assert gradwire.from_onnx(model)[1] == {}
 
 
 def test_a_definition_becomes_one_function(gw):

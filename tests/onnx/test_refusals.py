@@ -51,6 +51,10 @@ def test_every_operator_that_stands_in_the_way_is_listed():
         ("y = Concat (x, x)", "'Concat' node"),
         ('y = Einsum <equation = "i\\",x)+(\\"i"> (x)', "'Einsum' node"),
         ('y = Gelu <approximate = "fast"> (x)', "Gelu: its approximate is 'fast'"),
+        (
+            "i = Constant <value_int = 0> ()\ny = Gather <axis = 99999999999> (x, i)",
+            "'Gather' node",
+        ),
         ("s = ArgMax (x)\ny = Expand (x, s)", "Expand: its shape would depend on the values"),
     ],
 )

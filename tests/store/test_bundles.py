@@ -121,6 +121,27 @@ def test_every_encoding_goes_up_and_comes_down(web, body):
     assert data(web.post("/v1/eval/forward?bundle=copy", json=asked)) == {"out": [28]}
 
 
+def test_a_lone_sparse_member_keeps_its_name_in_npz(web):
+    web.put(
+        "/v1/bundles/m",
+        json={"s": {"layout": "coo", "shape": [2], "indices": [[1]], "values": [7]}},
+    )
+    file = web.get("/v1/bundles/m", headers={"accept": "application/x-npz"}).content
+    assert [*web.put("/v1/bundles/m", content=file).json()["members"]] == ["s"]
+
+
+def test_an_unnamed_array_is_the_input_that_the_bundle_lacks(web):
+    web.put("/v1/bundles/m", json={"w": [1, 10]})
+    reply = web.post("/v1/eval/grad?bundle=m&program=sum(w*image)", content=npy(np.ones(2)))
+    assert data(reply) == {"grad_image": [1, 10]}
+
+
+def test_a_bundle_gives_what_a_program_assigns_only_sometimes(gw):
+    gw.put_bundle("m", {"h": 5})
+    program = gw.program("if fresh:\n    h = x * 0\nh + x", fresh=False)
+    assert program.forward(x=1, bundle="m")["out"] == 6
+
+
 def test_a_bundles_version_follows_its_members(web):
     tag = web.put("/v1/bundles/m", json={"a": 1}, headers={"if-none-match": "*"}).headers["etag"]
     problem(

@@ -118,7 +118,7 @@ def _compute(
     settings: Sequence[str] = (),
 ) -> None:
     from gradwire.cli import results
-    from gradwire.cli.inputs import read_request
+    from gradwire.cli.inputs import pack_long_lists, read_request
     from gradwire.wire.fields import NAMES
 
     query, file = options.query(), options.file
@@ -133,6 +133,8 @@ def _compute(
     if (request.store or request.bundle is not None) and not options.url:
         flag = "--store" if request.store else "--bundle"
         raise UsageError(f"{flag} needs --url: this process's store ends with the command")
+    if options.url:
+        pack_long_lists(request)
     with session(options.url, options.api_key) as gw, results.printing_warnings():
         attrs = request.attrs
         function = gw.program(request.program, attrs=attrs) if op is None else gw.op(op, **attrs)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from gradwire import wire
 from gradwire.cli.failures import UsageError
 from gradwire.cli.files.opening import NO_LIMITS, File
@@ -11,12 +13,14 @@ from gradwire.core.members import take_members
 from gradwire.core.request import Argument, Ref, Request
 from gradwire.wire.budget import Reading, reserve_nothing
 from gradwire.wire.fields import Fields, merge
+from gradwire.wire.media import LARGE
 from gradwire.wire.members import by_field
 from gradwire.wire.query import Query, constant_from_text, read_query, void_is_bfloat16
 from gradwire_ops.catalog.declaring.declaration import Op
 from gradwire_ops.catalog.registry import OPS_AND_ALIASES
 from gradwire_ops.errors import InvalidProgramError, InvalidRequestError, RefusalError
 from gradwire_ops.program.parse import parse_program
+from gradwire_ops.tensor.dense import BareList
 
 _NAMED = re.compile(r"((?:expect\.)?\w+)=(.*)", re.DOTALL)
 _JSON = re.compile(
@@ -53,6 +57,19 @@ def read_request(
     if request.members:
         _take_members(request, op, mode)
     return request
+
+
+def pack_long_lists(request: Request) -> None:
+    """A bare list travels as items, of which a server takes only so many. As an array it is the
+    same, unless it is to serve as indices."""
+    room = wire.Limits().max_items
+    for group in request.inputs, request.expect or {}:
+        lists = {name: x.array for name, x in group.items() if isinstance(x, BareList)}
+        for name, array in sorted(lists.items(), key=lambda item: item[1].size):
+            if array.size > room or (array.nbytes >= LARGE and (array != np.trunc(array)).any()):
+                group[name] = array.astype(np.float64)
+            else:
+                room -= array.size
 
 
 def read_value(text: str, argument: str, void: Query) -> Argument:

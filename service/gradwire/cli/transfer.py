@@ -36,9 +36,7 @@ def put(
     skip: Annotated[
         list[str] | None, typer.Option(metavar="MEMBER", help="Leave this out. Repeatable.")
     ] = None,
-    dtype: Annotated[
-        str | None, typer.Option(help="That of bare lists and whole numbers in tables.")
-    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="That of bare lists and tables.")] = None,
     ttl: Annotated[float | None, typer.Option(metavar="SECONDS", help="Keep it this long.")] = None,
     device: Device = None,
     void: Void = None,

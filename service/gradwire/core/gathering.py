@@ -6,7 +6,7 @@ from typing import Any
 
 from gradwire.core.changes import Condition, check_name
 from gradwire.core.errors import UnknownTensorError
-from gradwire.core.members import by_input_name, input_name, unused_members
+from gradwire.core.members import UNNAMED, by_input_name, input_name, unused_members
 from gradwire.core.request import Ref, Request
 from gradwire.core.store import Entry, Found, Snapshot
 from gradwire_ops.advice import Advice
@@ -67,6 +67,8 @@ def gather(
         gathered.entries, others = [*found.tensors.values(), *found.members.values()], found.others
     else:
         snapshot.close()
+    if UNNAMED in request.inputs and request.bundle is not None:
+        _name_the_unnamed(definition, gathered, {*request.attrs, *defaults})
     if others:
         gathered.warnings = _near_misses(request, definition, gathered, others)
     if defaults:
@@ -78,6 +80,14 @@ def gather(
 def _supply(gathered: Gathered, tensors: Mapping[str, Input]) -> None:
     gathered.inputs |= tensors
     gathered.supplied |= frozenset(tensors)
+
+
+def _name_the_unnamed(definition: Op | Program, gathered: Gathered, given: set[str]) -> None:
+    """Only now is it known which input the bundle lacks."""
+    names = optional_and_required(definition, ())
+    absent = [name for name in names if name not in given and name not in gathered.inputs]
+    if absent and UNNAMED not in names:
+        gathered.inputs[absent[0]] = gathered.inputs.pop(UNNAMED)
 
 
 def _read(
@@ -110,11 +120,12 @@ class _Lacking:
 
     def __init__(self, request: Request, definition: Op | Program, mode: str) -> None:
         self._given = {*request.inputs, *(() if isinstance(definition, Op) else request.attrs)}
-        self._accepted = accepted_names(definition, mode, request.inputs)
-        is_variadic = isinstance(definition, Op) and definition.inputs[0].variadic
-        self._stem = (
-            definition.inputs[0].name if isinstance(definition, Op) and is_variadic else None
-        )
+        self._stem, may_be_sent = None, [*request.inputs]
+        if isinstance(definition, Program):
+            may_be_sent += definition.unless_assigned
+        elif definition.inputs[0].variadic:
+            self._stem = definition.inputs[0].name
+        self._accepted = accepted_names(definition, mode, may_be_sent)
 
     def wants(self, member: str) -> bool:
         name = input_name(member)

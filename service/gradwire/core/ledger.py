@@ -58,8 +58,9 @@ class Ledger(Generic[E]):
             with self._lock:
                 written, removed = self._checked(change, sum(charges.values()))
                 edits: dict[str, Slot[E] | None] = dict.fromkeys(removed)
+                now = self._clock()  # Once, so that what is stored together expires together.
                 for name, key in written.items():
-                    edits[name] = self._slot(change, name, key, charges[key])
+                    edits[name] = self._slot(change, name, key, charges[key], now)
             self._record(change.tenant, edits)
             with self._lock:
                 for name, slot in edits.items():
@@ -80,14 +81,13 @@ class Ledger(Generic[E]):
     def _record(self, tenant: str, edits: Edits[E]) -> None:
         """Called before anyone can see the edits. If it raises, they are not made."""
 
-    def _slot(self, change: Change[E], name: str, key: str, charge: int) -> Slot[E]:
+    def _slot(self, change: Change[E], name: str, key: str, charge: int, now: float) -> Slot[E]:
         old = self._shelves[change.tenant].slots.get(name)
         ttl = old.ttl if old and change.renews else change.ttl
         bundle, member = (old.bundle, old.member) if old else (None, "")
         if change.bundle is not None:
             bundle, member = change.bundle, key
-        expires = self._clock() + (ttl or math.inf)
-        return Slot(change.entries[key], charge, ttl, expires, bundle, member)
+        return Slot(change.entries[key], charge, ttl, now + (ttl or math.inf), bundle, member)
 
     def _set(self, tenant: str, name: str, slot: Slot[E] | None) -> None:
         old = self._shelves[tenant].set(name, slot)
@@ -138,7 +138,8 @@ class Ledger(Generic[E]):
             )
 
     def _drop_expired(self) -> None:
-        while self._expiries and self._expiries[0][0] <= self._clock():
+        now = self._clock()
+        while self._expiries and self._expiries[0][0] <= now:
             expires, tenant, name = heappop(self._expiries)
             if self._is_current(expires, tenant, name):
                 self._set(tenant, name, None)

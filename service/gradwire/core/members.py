@@ -50,9 +50,9 @@ def take_members(
     members, request.members = request.members, {}
     expected = {m.removeprefix(EXPECT_PREFIX): m for m in members if m.startswith(EXPECT_PREFIX)}
     named = by_input_name(m for m in members if not m.startswith(EXPECT_PREFIX))
-    if named.keys() == {UNNAMED}:
+    if is_lone := named.keys() == {UNNAMED}:
         named = {_first_input(request, definition, defaults): named[UNNAMED]}
-    unused = {} if definition is None else _unused(request, definition, mode, named)
+    unused = {} if definition is None or is_lone else _unused(request, definition, mode, named)
     _read(request.inputs, "inputs", {n: members[m] for n, m in named.items() if n not in unused})
     if expected:
         request.expect = request.expect or {}
@@ -80,7 +80,9 @@ def _first_input(
     wanting = [name for name in optional_and_required(definition, ()) if name not in given]
     if UNNAMED in names:
         return UNNAMED
-    return "x" if not wanting or ("x" in names and "x" not in given) else wanting[0]
+    if not wanting or ("x" in names and "x" not in given):
+        return "x"
+    return wanting[0] if request.bundle is None else UNNAMED  # The bundle's members will tell.
 
 
 def _unused(

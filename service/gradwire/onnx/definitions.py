@@ -12,13 +12,13 @@ from gradwire.onnx.library import helpers
 from gradwire.onnx.listing import Names, indented, words_in
 from gradwire.onnx.loading import Proto
 from gradwire.onnx.numbers import Formula, written
-from gradwire.onnx.schemas import opset_among
+from gradwire.onnx.schemas import OLDEST_OPSET, opset_among
 from gradwire.onnx.scope import Scope
 from gradwire.onnx.site import Site, Unpacked
 from gradwire.onnx.values import Known, Value, objects
 
 # Their later versions have a definition, and mean what the earlier did.
-_DEFINED_LATER = ("DepthToSpace", "SpaceToDepth")
+_DEFINED_LATER = ("DepthToSpace", "PRelu", "SpaceToDepth")
 
 
 def is_defined(schema: Proto) -> bool:
@@ -54,7 +54,7 @@ def call(site: Site, schema: Proto) -> Unpacked | list[Value]:
         name: x.default_value for name, x in schema.attributes.items() if x.default_value.type
     }
     attributes |= {attribute.name: attribute for attribute in site.node.attribute}
-    opset = opset_among(function.opset_import, outer.opset)
+    opset = max(opset_among(function.opset_import, outer.opset), OLDEST_OPSET)
     inner = Scope(
         outer.conversion, opset, Names(helpers()), attributes=attributes, depth=outer.depth + 1
     )

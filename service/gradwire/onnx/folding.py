@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +10,7 @@ from gradwire.onnx import numbers
 from gradwire.onnx.errors import UnconvertibleError
 from gradwire.onnx.numbers import Formula, Number, call, choose, combine
 from gradwire.onnx.site import Site
-from gradwire.onnx.values import MOST_FOLLOWED, Known, objects
+from gradwire.onnx.values import MOST_FOLLOWED, Known, is_few, objects
 from gradwire_ops.tensor.dense import Array
 from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 
@@ -26,6 +25,8 @@ def fold(site: Site, dtype: DType) -> list[Known]:
     """One for each of the first outputs, or none. `dtype` is that of the first."""
     if site.operator in ("Shape", "Size"):
         return _measure(site)
+    if site.operator == "SequenceLength":
+        return [Known(objects(Formula(f"len({site[0]})", is_natural=True)))]
     given = site.inputs[:1] if site.operator == "CastLike" else site.inputs
     sources = [x.known for x in given if x is not None and x.known is not None]
     rule = _FOLDS.get(site.operator)
@@ -59,6 +60,7 @@ def _each(compute: Callable[..., Number]) -> Fold:
         def element(*operands: Number) -> Number:
             return _rounded(compute(dtype, *operands), dtype)
 
+        _bounded(np.broadcast_shapes(*(array.shape for array in arrays)))
         return np.frompyfunc(element, len(arrays), 1)(*arrays)
 
     return apply
@@ -127,7 +129,7 @@ def _literals(array: Array | None) -> Any:
 
 
 def _bounded(shape: Any) -> tuple[int, ...]:
-    if prod(map(int, shape)) > MOST_FOLLOWED:
+    if not is_few(shape):
         raise ValueError
     return tuple(shape)
 

@@ -11,6 +11,7 @@ from gradwire.onnx.errors import ModelError, UnconvertibleError
 from gradwire.onnx.listing import Listing, Names
 from gradwire.onnx.loading import Proto, read_tensor
 from gradwire.onnx.numbers import short_float, written
+from gradwire.onnx.ordering import reads
 from gradwire.onnx.values import Known, Type, Value, dtype_text
 from gradwire_ops.errors import quoted
 from gradwire_ops.tensor.dense import Array
@@ -72,10 +73,14 @@ class Scope:
     def load(self, graph: Proto) -> None:
         for sparse in graph.sparse_initializer:
             self.values[sparse.values.name] = Value.failed(["an initializer: it is sparse"])
+        exponents = _only_exponents(graph)
         for tensor in graph.initializer:
             try:
                 array = read_tensor(tensor, self.conversion.folder)
-                value = self.constant(tensor.name, array, is_weight=array.dtype in INEXACT)
+                is_power = (
+                    tensor.name in exponents and not array.ndim and array == np.trunc(array.real)
+                )
+                value = self.constant(tensor.name, array, array.dtype in INEXACT and not is_power)
             except UnconvertibleError as error:
                 value = Value.failed([f"an initializer: {error}"])
             self.values[tensor.name] = value
@@ -91,6 +96,16 @@ class Scope:
         else:
             self.conversion.weights[name] = array
         return Value(name, Type(array.dtype, array.shape), Known.of(array, not is_weight))
+
+
+def _only_exponents(graph: Proto) -> set[str]:
+    """PyTorch writes the 2 of `x ** 2` as an initializer. As a weight, its gradient can be NaN."""
+    exponents, others = set[str](), {output.name for output in graph.output}
+    for node in graph.node:
+        is_power = node.op_type == "Pow"
+        exponents.update(node.input[1:] if is_power else ())
+        others.update(node.input[:1] if is_power else reads(node))
+    return exponents - others
 
 
 def _literal(array: Array) -> str:

@@ -79,7 +79,9 @@ class Site:
     def known(self, at: int, role: str) -> Known:
         """An input that the program must know before it runs. `role` names it, for a refusal."""
         if (known := self.value(at).known) is None:
-            raise UnconvertibleError(f"its {role} would depend on the values of tensors")
+            raise UnconvertibleError(
+                f"its {role} would depend on the values of tensors, or on an unknown rank"
+            )
         self.scope.conversion.constants |= known.inputs
         return known
 
@@ -96,6 +98,11 @@ class Site:
             return None
         shape = Type.of(stated).shape
         return None if shape is None or None in shape else [extent or 0 for extent in shape]
+
+    def copied_shape(self, at: int) -> str | None:
+        """The text of a shape that is another tensor's, whose rank is unknown."""
+        source = self.value(at).shape_of
+        return None if source is None else f"{source}.shape"
 
     def settled(self, at: int, role: str) -> list[Any]:
         """An input that must be known already, as axes must."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,7 +69,7 @@ class Known:
 
     @classmethod
     def of(cls, array: Array, is_firm: bool = True) -> "Known | None":
-        is_followed = array.size <= MOST_FOLLOWED and array.dtype.kind != "c"
+        is_followed = is_few(array.shape) and array.dtype.kind != "c"
         return cls(objects(array.tolist()).reshape(array.shape), is_firm) if is_followed else None
 
     @classmethod
@@ -95,6 +96,7 @@ class Value:
     type: Type
     known: Known | None = None
     problems: frozenset[str] = frozenset()
+    shape_of: str | None = None  # If it is a tensor's whole shape, which needs no known rank.
 
     @classmethod
     def failed(cls, problems: Iterable[str]) -> "Value":
@@ -120,6 +122,11 @@ class Value:
 
     def __str__(self) -> str:
         return self.name
+
+
+def is_few(shape: Iterable[int]) -> bool:
+    """Even an empty tensor has a list for each row."""
+    return prod(max(int(extent), 1) for extent in shape) <= MOST_FOLLOWED
 
 
 def objects(items: Any) -> Array:

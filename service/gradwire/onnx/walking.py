@@ -135,7 +135,16 @@ def _assigned(site: Site, outcome: Outcome) -> list[Value]:
         known = _shortened(site, folded[at]) if at in folded else None
         if (found := site.types[at]) is None:
             return Value.failed([f"{site.operator}: its type cannot be inferred"])
-        return Value(name, Type(found.dtype, known.elements.shape) if known else found, known)
+        if known is not None:
+            return Value(name, Type(found.dtype, known.elements.shape), known)
+        if found.shape is None and at < len(outputs) and outputs[at] in scope.declared:
+            found = replace(
+                found, shape=Type.of(scope.declared[outputs[at]]).with_rank_only().shape
+            )
+        is_shape = site.operator == "Shape" and not (
+            site.attribute("start", 0) or site.attribute("end", None) is not None
+        )
+        return Value(name, found, shape_of=site[0] if is_shape else None)
 
     if isinstance(outcome, Unpacked):
         wishes = (outputs[at] if site.wants(at) else "_" for at in range(outcome.size))

@@ -40,7 +40,7 @@ def encode_tensor(tensor: Tensor, encoding: Encoding, name: str = "x") -> Body:
 
 def encode_bundle(tensors: Mapping[str, Tensor], encoding: Encoding) -> Body:
     if encoding not in (Encoding.JSON, Encoding.MSGPACK):
-        return _file(tensors, encoding)
+        return _file(tensors, encoding, keeps_names=True)
     dense = json_writer.dense if encoding is Encoding.JSON else msgpack_writer.dense
     document = {name: tensor_document(tensor, dense) for name, tensor in tensors.items()}
     if encoding is Encoding.JSON:
@@ -53,10 +53,11 @@ def encode_request(request: Request) -> Body:
     return msgpack_writer.write(request_document(request, msgpack_writer.dense))
 
 
-def _file(tensors: Mapping[str, Tensor], encoding: Encoding) -> Body:
+def _file(tensors: Mapping[str, Tensor], encoding: Encoding, keeps_names: bool = False) -> Body:
     tensors = {name: to_host(tensor) for name, tensor in tensors.items()}
     if encoding is Encoding.NPY:
         (array,) = spread(tensors).values()
         return make_body(encoding, npy.write(array))
-    write = npz.write if encoding is Encoding.NPZ else safetensors.write
-    return make_body(encoding, write(tensors))
+    if encoding is Encoding.NPZ:
+        return make_body(encoding, npz.write(tensors, keeps_names))
+    return make_body(encoding, safetensors.write(tensors))

@@ -4,7 +4,8 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, pairwise, takewhile
+from functools import partial
+from itertools import filterfalse, islice, pairwise, takewhile
 from typing import NamedTuple
 
 from gradwire.cli.files.numerals import is_number, tidied
@@ -15,7 +16,10 @@ from gradwire_ops.errors import quoted
 _DELIMITERS = "\t;,| "
 _SAMPLED_ROWS = 200
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.DOTALL)
-_MISSING = re.compile(r"(?i)#.*|n/?a|null|none|missing|[-?.\u2013]+")
+# What people write in place of a number.
+_NO_NUMBER = re.compile(r"(?i)#.+|n/?a|null|none|missing|[-?.\u2013]+|[<>~\u2264\u2265]=? ?[\d.,]+")
+_SURE_COMMENT = re.compile(r" *#(?: |$)")
+_ERROR_VALUE = re.compile(r"#(?:N/A|NV|[A-Z/0]+[!?])")
 _SUMMARY = re.compile(r"(?i)(?:(?:grand|sub) ?)?(?:totals?|sum|summe|gesamt|mean|average):?")
 _NO_DECIMALS_BEFORE = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?|[-+]?\d+")
 
@@ -45,16 +49,17 @@ def lay_out(text: str) -> Layout:
         lines[0] = "\n"
     delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda x: _fit(lines, x))
     rows = list(_rows(lines, delimiter))
-    comments = [*takewhile(_is_comment, rows)]
-    rows = [row for row in rows if not (_is_comment(row) and not _is_error_value(row))]
-    width = _usual_width(rows)
+    width = _usual_width([row for row in rows if not row.cells[0].startswith("#")])
+    is_comment = partial(_is_comment, lines=lines, width=width)
+    comments, rows = [*takewhile(is_comment, rows)], [*filterfalse(is_comment, rows)]
+    _check_quotes(rows, delimiter)
     titles = _count_titles(rows, width)
     if not declared and delimiter == "," and titles:
         _check_not_one_column(rows[titles - 1], rows[titles:])
     header, body = _split_header(rows[titles:], comments[-1:] if not titles else [], width)
     if not body:
         raise MalformedBodyError("the table has no rows of numbers")
-    if header is None and titles and rows[titles - 1].span == width - 1 > 1:
+    if header is None and titles and rows[titles - 1].span == width - 1 > (delimiter != " "):
         raise MalformedBodyError(
             f"line {rows[titles - 1].line} has one cell fewer than the rows below it. If it is "
             "the header, name every column; if it is a title, put # before it"
@@ -75,7 +80,8 @@ def lay_out(text: str) -> Layout:
 def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
     """All that are not blank."""
     spaced = delimiter == " "
-    source = (" ".join(line.split()) + "\n" for line in lines) if spaced else lines
+    source = (line.replace('"', "") if _SURE_COMMENT.match(line) else line for line in lines)
+    source = (" ".join(line.split()) + "\n" for line in source) if spaced else source
     reader, line = csv.reader(source, delimiter=delimiter, skipinitialspace=True), 1
     try:
         for written in reader:
@@ -92,7 +98,9 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
 def _fit(lines: list[str], delimiter: str) -> int:
     """How many of the first rows it cuts into one number of cells, some of them numbers."""
     try:
-        rows = [*islice((r for r in _rows(lines, delimiter) if not _is_comment(r)), _SAMPLED_ROWS)]
+        rows = [
+            *islice((r for r in _rows(lines, delimiter) if r.cells[0][:1] != "#"), _SAMPLED_ROWS)
+        ]
     except MalformedBodyError:
         return -1
     numeric = [row for row in rows if row.has_number]
@@ -105,22 +113,35 @@ def _usual_width(rows: list[Row]) -> int:
     return max(spans, key=lambda span: (spans[span], span), default=1)
 
 
-def _is_comment(row: Row) -> bool:
-    return row.cells[0].startswith("#")
+def _is_comment(row: Row, lines: list[str], width: int) -> bool:
+    """A header `#`, a label `#12` and a spreadsheet's `#N/A` start like one, and fit the table."""
+    first = row.cells[0]
+    if not first.startswith("#") or _ERROR_VALUE.fullmatch(first):
+        return False
+    fits = row.span == width > 1 and (row.has_number or first == "#")
+    return not fits or _SURE_COMMENT.match(lines[row.line - 1]) is not None
 
 
-def _is_error_value(row: Row) -> bool:
-    """A spreadsheet's `#N/A` or `#DIV/0!` in the first column, which is no comment."""
-    return re.fullmatch(r"#(?:N/A|NV|[A-Z/0]+[!?]|#{2,})", row.cells[0]) is not None and (
-        len(row.cells) > 1 or row.cells[0][1] != "#"
-    )
+def _check_quotes(rows: list[Row], delimiter: str) -> None:
+    for row in rows:
+        later = (
+            line
+            for cell in row.cells
+            if "\n" in cell or "\r" in cell
+            for line in cell.splitlines()[1:]
+        )
+        for cells in (line.split(delimiter) for line in later):
+            if len(cells) >= row.span and any(is_number(tidied(cell)) for cell in cells):
+                raise MalformedBodyError(
+                    f'line {row.line} opens a quote (") that takes in the rows below it; close it'
+                )
 
 
 def _count_titles(rows: list[Row], width: int) -> int:
     """A title starts with words, and stops short of the table's last column or is set apart."""
     filled = max((len(row.cells) for row in rows[:_SAMPLED_ROWS] if row.span == width), default=1)
     for count, (row, below) in enumerate(pairwise(rows)):
-        is_words = not below.has_number and not any(map(_MISSING.fullmatch, below.cells))
+        is_words = not below.has_number and not any(map(_NO_NUMBER.fullmatch, below.cells))
         is_apart = below.line > row.line + 1 or (filled == 1 and " " in row.cells[0])
         is_misfit = len(row.cells) < filled or row.span > width
         if row.has_number:
@@ -128,7 +149,7 @@ def _count_titles(rows: list[Row], width: int) -> int:
         else:
             may_be_header = not is_words and len(row.cells) > 1 and row.span == width
             is_title = (is_misfit and not may_be_header) or (is_words and is_apart)
-        if not is_title:
+        if not is_title or all(map(_NO_NUMBER.fullmatch, row.cells)):
             return count
     return max(len(rows) - 1, 0)
 
@@ -136,7 +157,7 @@ def _count_titles(rows: list[Row], width: int) -> int:
 def _split_header(
     rows: list[Row], comments: list[Row], width: int
 ) -> tuple[list[str] | None, list[Row]]:
-    if rows and not rows[0].has_number and not all(map(_MISSING.fullmatch, rows[0].cells)):
+    if rows and not rows[0].has_number and not all(map(_NO_NUMBER.fullmatch, rows[0].cells)):
         return rows[0].cells, rows[1:]
     for comment in comments:  # As `numpy.savetxt` writes a header.
         first = comment.cells[0].lstrip("# ")

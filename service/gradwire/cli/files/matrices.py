@@ -2,6 +2,7 @@
 
 import io
 import multiprocessing
+import re
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -20,6 +21,10 @@ from gradwire_ops.errors import InvalidRequestError, InvalidTensorError, quoted
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "float64", "single": "float32", "logical": "bool", "sparse": "float64"}
 _DTYPES |= {name: name for name in _INTEGERS}
+_WHOLE, _REAL = rb"[-+]?\d+", rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+_NUMBERS = {"pattern": [], "integer": [_WHOLE], "complex": [_REAL, _REAL]}
+# They start after the comments and the line of sizes.
+_ENTRIES = re.compile(rb"(?:\s*%.*)*\s*.*\n?")
 
 
 class MatrixMarketFile:
@@ -72,9 +77,19 @@ def _apart(kind: str, read: Callable[[bytes], Any], file: bytes) -> Any:
 
 
 def _read_matrix_market(file: bytes) -> Any:
-    from scipy.io import mmread
+    from scipy.io import mminfo, mmread
 
-    return mmread(io.BytesIO(file), spmatrix=False)
+    *_, layout, field, _ = mminfo(io.BytesIO(file))
+    start = _ENTRIES.match(file).end()  # type: ignore[union-attr]
+    entries = file[start:].translate(bytes.maketrans(b"dD", b"ee"))  # Fortran's exponents.
+    # SciPy reads a number as far as it can, and passes over the rest of its line.
+    numbers = [_WHOLE] * (2 if layout == "coordinate" else 0) + _NUMBERS.get(field, [_REAL])
+    entry = rb"[ \t]+".join(numbers)
+    if wrong := re.search(rb"(?im)^(?![ \t]*(?:%s)?[ \t\r]*$).*" % entry, entries):
+        line = file.count(b"\n", 0, start + wrong.start()) + 1
+        shown = quoted(wrong[0].decode(errors="replace").strip())
+        raise ValueError(f"line {line}, {shown}, is no entry of a {field} matrix")
+    return mmread(io.BytesIO(file[:start] + entries), spmatrix=False)
 
 
 def _read_matlab(file: bytes) -> dict[str, Any]:

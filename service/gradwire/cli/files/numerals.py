@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from itertools import chain
 
 # Spaces and apostrophes group digits under either mark.
 _GROUPING = " \u00a0\u202f'\u2019"
@@ -35,9 +34,9 @@ def read_number(cell: str, mark: str) -> float | None:
     return float(cell) if _WORDS.fullmatch(cell) else None
 
 
-def shown_mark(*columns: Sequence[str]) -> str | None:
+def shown_mark(cells: Sequence[str]) -> str | None:
     """The decimal mark of the first number that can have only one: `1,234` can have either."""
-    for cell in chain(*columns):
+    for cell in cells:
         if "," in cell or "." in cell:
             fitting = [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(cell)]
             if len(fitting) == 1:

@@ -11,16 +11,12 @@ from gradwire.cli.files.numerals import is_number, read_number, shown_mark
 from gradwire.client.advice import LOGGER
 from gradwire.core.members import UNNAMED
 from gradwire.core.request import Argument, Member
-from gradwire.wire.elements import EXACT_IN_A_FLOAT
 from gradwire_ops.errors import InvalidTensorError, quoted
 from gradwire_ops.tensor.dense import Array, BareList
 
-# A bare list travels as items, and a server takes only so many.
-_MOST_INDICES = 1 << 20
-
 
 class Table:
-    """Its numbers are float64. A cell is looked at only if its column is used."""
+    """Its numbers are bare lists. A cell is looked at only if its column is used."""
 
     def __init__(self, file: bytes) -> None:
         # Numbers are ASCII, so a title or a label in an old code page does no harm.
@@ -36,19 +32,21 @@ class Table:
                 "column %d has no name, so it is left out as row labels", columns.pop(0) + 1
             )
         numbers = np.stack([self._numbers(at) for at in columns], axis=1)
-        return _usable_as_indices(numbers.ravel() if 1 in numbers.shape else numbers)
+        return BareList(numbers.ravel() if 1 in numbers.shape else numbers)
 
     def members(self) -> dict[str, Member]:
         """Each column by its name in the header. With no header, the table is one tensor."""
         if self._header is None:
             return {UNNAMED: Member(self.tensor, 0)}
-        return {name: Member(partial(self._named, name), 0) for name in self._header if name}
+        places: dict[str, list[int]] = {}
+        for at, name in enumerate(self._header):
+            places.setdefault(name, []).append(at)
+        return {name: Member(partial(self._named, *places[name]), 0) for name in places if name}
 
-    def _named(self, name: str) -> Argument:
-        at, *twins = (at for at in range(self._width) if self._name(at) == name)
+    def _named(self, at: int, *twins: int) -> Argument:
         if twins:
             raise InvalidTensorError(f"columns {at + 1} and {twins[0] + 1} have the same name")
-        return _usable_as_indices(self._numbers(at))
+        return BareList(self._numbers(at))
 
     def _name(self, at: int) -> str:
         return self._header[at] if self._header and at < len(self._header) else ""
@@ -70,20 +68,26 @@ class Table:
         return numbers
 
     def _mark(self, at: int, cells: list[str]) -> str:
-        """The column's own numbers decide, then the other columns', and then the delimiter."""
+        """The column's own numbers decide, or else the delimiter and the others, if they agree."""
         if not self._has_commas:
             return "."
-        if mark := shown_mark(cells) or self._shown_mark:
+        if mark := shown_mark(cells):
             return mark
+        differing = (n for n, x in enumerate(cells) if read_number(x, ".") != read_number(x, ","))
         doubtful = next(
-            (n for n, cell in enumerate(cells) if "," in cell and is_number(cell)), None
+            (n for n in differing if is_number(cells[n]) and cells[n][-1].isdigit()), None
         )
-        if doubtful is None or self._delimiter == ";":
-            return "," if self._delimiter == ";" else "."
+        if doubtful is None:
+            return "."
+        marks = self._shown_marks | ({","} if self._delimiter == ";" else set())
+        if "," not in cells[doubtful] and (self._delimiter == "," or "," not in marks):
+            return "."
+        if len(marks) == 1 and ("," in cells[doubtful] or self._delimiter == ";"):
+            return marks.pop()
         raise self._refusal(
             doubtful,
             at,
-            f"the comma in {quoted(cells[doubtful])} may mark decimals or thousands; "
+            f"the mark in {quoted(cells[doubtful])} may stand for decimals or thousands; "
             "save the table with decimal points, and without grouping",
         )
 
@@ -92,8 +96,8 @@ class Table:
         return any("," in cell and is_number(cell) for row in self._rows for cell in row.cells)
 
     @cached_property
-    def _shown_mark(self) -> str | None:
-        return shown_mark(*(row.cells for row in self._rows))
+    def _shown_marks(self) -> set[str]:
+        return set(filter(None, (shown_mark(self._column(at)) for at in range(self._width))))
 
     def _refusal(self, index: int, at: int, fault: str) -> InvalidTensorError:
         name = f" ({quoted(self._name(at))})" if self._name(at) else ""
@@ -106,9 +110,3 @@ def _fault(cell: str, mark: str) -> str:
     if is_number(cell):
         return f"{quoted(cell)} does not have the decimal mark of the numbers above it, {mark!r}"
     return f"{quoted(cell)} is not a number"
-
-
-def _usable_as_indices(numbers: Array) -> Argument:
-    """As a bare list is: float64, unless a program indexes with it."""
-    is_whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < EXACT_IN_A_FLOAT)
-    return BareList(numbers) if numbers.size <= _MOST_INDICES and is_whole.all() else numbers

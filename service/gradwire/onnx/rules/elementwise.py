@@ -4,7 +4,6 @@ from functools import partial, reduce
 
 from gradwire.onnx.errors import UnconvertibleError
 from gradwire.onnx.loading import dtype_of
-from gradwire.onnx.numbers import operand
 from gradwire.onnx.site import Outcome, Rule, Site
 from gradwire.onnx.values import dtype_text
 from gradwire_ops.tensor.dtypes import INEXACT
@@ -43,12 +42,6 @@ def _modulo(site: Site) -> str:
 
 def _power(site: Site) -> str:
     base, exponent = site.value(0), site.value(1)
-    known = exponent.known
-    # PyTorch writes the 2 of x ** 2 as an initializer. As a weight it is slow, with a NaN gradient.
-    if base.dtype in INEXACT and known and known.is_literal and not known.elements.ndim:
-        power = float(known.elements.item())
-        if power.is_integer():
-            return f"{base} ** {operand(int(power))}"
     if base.dtype == exponent.dtype or (base.dtype in INEXACT and site.number(1)):
         return f"{base} ** {site.number(1) or exponent}"
     if base.dtype in INEXACT or exponent.dtype not in INEXACT:

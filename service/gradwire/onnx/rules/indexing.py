@@ -2,6 +2,7 @@
 
 from gradwire.onnx.numbers import Formula, Number, call, written
 from gradwire.onnx.site import Rule, Site
+from gradwire_ops.tensor.dense import MAX_RANK
 
 # Exporters write "to the end" as the largest or smallest integer of 32 or 64 bits.
 _FAR = 2**31 - 1
@@ -14,23 +15,30 @@ def _slice(site: Site) -> str:
     starts, ends = site.sizes(1, "starts"), site.sizes(2, "ends")
     axes = site.settled(3, "axes") if site.has(3) else range(len(starts))
     steps = site.sizes(4, "steps") if site.has(4) else [1] * len(starts)
-    parts = {axis: _bounds(*x) for axis, *x in zip(axes, starts, ends, steps, strict=True)}
+    parts = {
+        axis: _bounds(f"{site[0]}.shape[{written(axis)}]", *x)
+        for axis, *x in zip(axes, starts, ends, steps, strict=True)
+    }
     if site.value(0).type.shape is not None:
         site.has_rank(site.value(0).rank)
     return _subscript(site, parts)
 
 
-def _bounds(start: Number, end: Number, step: Number) -> str:
+def _bounds(extent: str, start: Number, end: Number, step: Number) -> str:
     if isinstance(step, Formula):
         return ":".join(map(written, (start, end, step)))
     is_to_the_end = not isinstance(end, Formula) and (end >= _FAR if step > 0 else end <= -_FAR)
     first = "" if start == 0 and step > 0 else written(start)
+    if step < 0 and not isinstance(start, Formula) and start < -1:  # Python would give nothing.
+        first = f"({first} if {extent} >= {-start} else 0)"
     return f"{first}:{'' if is_to_the_end else written(end)}{'' if step == 1 else f':{step}'}"
 
 
 def _subscript(site: Site, parts: dict[int, str]) -> str:
     if not parts:
         return site[0]
+    if max(map(abs, parts)) > MAX_RANK:
+        raise ValueError(f"no tensor has an axis {max(parts, key=abs)}")
     if max(parts) < 0:
         return f"{site[0]}[..., {', '.join(parts.get(axis, ':') for axis in range(min(parts), 0))}]"
     if min(parts) < 0 or site.value(0).type.shape is not None:

@@ -28,6 +28,14 @@ def _reduce(function: str, site: Site) -> Outcome:
     return result if x.dtype in INEXACT or keeps_dtype else f"astype({result}, {x}.dtype)"
 
 
+def _before_its_definition(term: str, outer: str, site: Site) -> Outcome:
+    """Until opset 18 these had their axes as an attribute, and no definition."""
+    if site.scope.opset >= 18:
+        return None
+    x, options = site[0], f"{site.text('axes', None)}, {site.flag('keepdims', 1)}"
+    return f"astype({outer}(sum({term}({x}), {options})), {x}.dtype)"
+
+
 def _position(function: str, site: Site) -> str:
     x, axis = site[0], site.text("axis", 0)
     options = axis + keywords(keepdims=(site.flag("keepdims", 1), False))
@@ -71,6 +79,9 @@ RULES: dict[str, Rule] = {
     "ReduceMin": partial(_reduce, "min"),
     "ReduceL2": partial(_reduce, "vector_norm"),
     "ReduceLogSumExp": partial(_reduce, "logsumexp"),
+    "ReduceL1": partial(_before_its_definition, "abs", ""),
+    "ReduceSumSquare": partial(_before_its_definition, "square", ""),
+    "ReduceLogSum": partial(_before_its_definition, "", "log"),
     "ArgMax": partial(_position, "argmax"),
     "ArgMin": partial(_position, "argmin"),
     "CumSum": partial(_running, "cumsum", 0),

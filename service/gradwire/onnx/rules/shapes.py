@@ -34,6 +34,8 @@ def _shape(site: Site) -> str:
 
 
 def _reshape(site: Site) -> str:
+    if copied := site.copied_shape(1):
+        return f"reshape({site[0]}, {copied})"
     x, shape = site.value(0), site.sizes(1, "shape")
     if not site.flag("allowzero"):
         shape = [_copying_zero(x, axis, extent) for axis, extent in enumerate(shape)]
@@ -53,10 +55,7 @@ def _copying_zero(x: Value, axis: int, extent: Number) -> Number:
 
 
 def _flatten(site: Site) -> str:
-    x, axis = site.value(0), site.attribute("axis", 1)
-    return (
-        f"reshape({x}, [{x}.shape[0], -1])" if axis == 1 else f"onnx_flatten({x}, {written(axis)})"
-    )
+    return f"onnx_flatten({site[0]}, {site.text('axis', 1)})"
 
 
 def _squeeze(site: Site) -> str:
@@ -91,6 +90,8 @@ def _split(site: Site) -> Outcome:
 
 
 def _expand(site: Site) -> str:
+    if copied := site.copied_shape(1):
+        return f"onnx_expand({site[0]}, {copied})"
     x, shape = site.value(0), site.sizes(1, "shape")
     if x.type.shape is not None:
         site.has_rank(max(x.rank, len(shape)))
@@ -124,10 +125,12 @@ def _pad(site: Site) -> str:
 
 
 def _filled(site: Site) -> str:
-    shape, value = site.sizes(0, "shape"), site.attribute("value", np.zeros(1, FLOAT32))
-    site.has_rank(len(shape))
+    value = site.attribute("value", np.zeros(1, FLOAT32))
+    if (shape := site.copied_shape(0)) is None:
+        site.has_rank(len(sizes := site.sizes(0, "shape")))
+        shape = written(sizes)
     fill = short_float(value.item()) if value.dtype == FLOAT32 else value.item()
-    return f"full({written(shape)}, {written(fill)}, {dtype_text(value.dtype)})"
+    return f"full({shape}, {written(fill)}, {dtype_text(value.dtype)})"
 
 
 def _range(site: Site) -> str:

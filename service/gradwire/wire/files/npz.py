@@ -37,9 +37,10 @@ def members(file: memoryview, reading: Reading) -> dict[str, Member]:
     return gather_unread(arrays, reading)
 
 
-def write(tensors: Mapping[str, Tensor]) -> list[Buffer]:
+def write(tensors: Mapping[str, Tensor], keeps_names: bool = False) -> list[Buffer]:
+    """A lone sparse tensor is also written as SciPy's, and then reads back with no name."""
     arrays = spread(tensors)
-    if len(tensors) == 1:
+    if len(tensors) == 1 and not keeps_names:
         (only,) = tensors.values()
         if isinstance(only, Sparse):
             arrays |= scipy_npz.members(only)

@@ -67,7 +67,7 @@ def _defaults(file: Path, program: Program) -> dict[str, Tensor]:
     data.flags.writeable = False
     members = safetensors.members(data.data, Reading(_LIMITS, reserve_nothing))
     named, defaults = by_input_name(members), dict[str, Tensor]()
-    for name in program.inputs:
+    for name in (*program.inputs, *program.unless_assigned):
         if name in named:
             with blaming(named[name]):
                 defaults[name] = with_data(members[named[name]].read())
