@@ -44,10 +44,10 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def sampled(pytestconfig):
-    """`sampled(items, seed)` is an eighth of a large grid, or with `--whole-grids` all of it."""
+    """`sampled(items, seed, one_in=8)` is part of a large grid, or with `--whole-grids` all."""
     if pytestconfig.getoption("whole_grids"):
-        return lambda items, seed: items
-    return lambda items, seed: random.Random(seed).sample(items, -(-len(items) // 8))
+        return lambda items, seed, one_in=8: items
+    return lambda items, seed, one_in=8: random.Random(seed).sample(items, -(-len(items) // one_in))
 
 
 @pytest.fixture(scope="session")

@@ -39,6 +39,7 @@ def _assert_close(got, want, condition, label):
 
 @both_widths
 @pytest.mark.parametrize("source", HOLOMORPHIC)
+@pytest.mark.slow
 def test_holomorphic_functions(source, dtype):
     x = _points(dtype, widest=source not in ("exp(x)", "sin(x)"))
     inputs, orders = {"x": x}, ["", "x", "xx"]

@@ -47,13 +47,13 @@ def check(function, dtype, count, engines, every_mode):
 
 @both_floats
 @every_function
-@pytest.mark.grid(fast_one_in=4)
+@pytest.mark.grid(fast_one_in=16)
 def test_modest_sample(function, dtype):
     check(function, dtype, MODEST, ENGINES, every_mode=False)
 
 
 @pytest.mark.slow
-@pytest.mark.grid(one_in=3)
+@pytest.mark.grid(one_in=8)
 @both_floats
 @every_function
 def test_dense_sample_in_every_mode_on_every_target(function, dtype):

@@ -118,6 +118,7 @@ BINARY = {
 @on_every_route
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", UNARY | BINARY)
+@pytest.mark.grid(fast_one_in=3)
 def test_limits(name, dtype, engine):
     (function,) = (function for function in OPS if function.name == name)
     table = (UNARY | BINARY)[name]

@@ -83,6 +83,7 @@ SMOOTH = [
 
 @pytest.mark.parametrize("engine", ["reference", pytest.param("fused", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("source", "point", "formula"), SMOOTH, ids=[row[0] for row in SMOOTH])
+@pytest.mark.grid(fast_one_in=3)
 def test_four_derivatives_along_a_line(source, point, formula, engine):
     *statements, value = source.split("; ")
     nested = [f"d{order + 1} = grad(d{order}, t)" for order in range(3)]

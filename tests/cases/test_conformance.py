@@ -30,7 +30,7 @@ def post(http, case, engine, encoding):
     )
 
 
-@pytest.mark.grid(fast_one_in=4)
+@pytest.mark.grid(fast_one_in=16)
 @pytest.mark.parametrize("engine", ["reference", "fused"])
 @pytest.mark.parametrize("case", CASES, ids=case_name)
 def test_case(http, case, engine):

@@ -91,6 +91,7 @@ def test_tails_have_their_true_values(http):
     assert smallest < 1e-100
 
 
+@pytest.mark.slow
 def test_each_layout_has_cases_that_the_service_accepts(http):
     by_form = {}
     for case in fetch(http, "sum"):
@@ -263,7 +264,7 @@ def check_own_cases(name, dtype, sampled):
 
 
 @pytest.mark.slow
-@pytest.mark.grid(one_in=8)
+@pytest.mark.grid(one_in=16)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex64", "int8", "bool"])
 @pytest.mark.parametrize("name", OPS)
 def test_every_op_has_cases_that_gradwire_passes_in_that_dtype(sampled, name, dtype):

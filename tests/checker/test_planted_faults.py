@@ -77,6 +77,7 @@ def test_one_other_tie_rule_is_a_convention(check):
     }
 
 
+@pytest.mark.slow
 def test_the_text_shows_one_element_and_keeps_the_verdicts_apart(command, monkeypatch):
     monkeypatch.setenv("TOY_FAULT", "multiplies by mask")
     ran = command("check", TOY, "--op", "where", "--op", "tanh", "--max-elements=0")

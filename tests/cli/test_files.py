@@ -75,6 +75,7 @@ def test_other_columns_and_comments_leave_a_column_alone(text):
     assert as_array(Table(text.encode()).members()["x"].read()).tolist() == [1.234, 2.5]
 
 
+@pytest.mark.slow
 def test_matrix_market_numbers_are_read_whole(gradwire):
     def total(field, entry):
         Path("a.mtx").write_text(f"%%MatrixMarket matrix array {field} general\n%\n1 1\n{entry}\n")
@@ -133,6 +134,7 @@ def test_a_header_names_the_inputs(gradwire, where):
     assert "line 3, column 3" in refused.err
 
 
+@pytest.mark.slow
 def test_matrix_market_and_matlab(gradwire):
     symmetric = scipy.sparse.coo_array([[1.0, 2.0], [2.0, 0.0]])
     scipy.io.mmwrite("a.mtx", symmetric, symmetry="symmetric")
@@ -162,6 +164,7 @@ def test_matrix_market_and_matlab(gradwire):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_file_that_cannot_be_read_is_named(gradwire, name, content, words):
     Path(name).write_bytes(content)
     ran = gradwire(f"run sum x={name}")

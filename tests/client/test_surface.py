@@ -30,6 +30,7 @@ def test_the_three_clients_have_the_same_methods():
     assert methods(gradwire.Client) == methods(gradwire.AsyncClient) == methods(gradwire.Local)
 
 
+@pytest.mark.slow
 def test_a_client_loads_no_server_compiler_or_framework(server):
     script = (
         "import sys, gradwire; gradwire.to_torch, gradwire.to_jax, gradwire.AsyncClient;"

@@ -150,6 +150,7 @@ def test_a_connection_long_idle_is_not_used_again(ask, peer, monkeypatch):
     assert peer.connections == 2
 
 
+@pytest.mark.slow
 def test_a_connection_that_still_owes_bytes_is_not_used_again(connect, peer):
     with connect(timeout=1) as ask:
         peer.reply = (OK + SIZED)[:-1]

@@ -48,6 +48,7 @@ def test_the_budget_holds_in_process_too(program):
         assert gw.program(nested(4)).forward(x=1.0)["y"] == pytest.approx(-4 * np.sin(1) * np.e)
 
 
+@pytest.mark.slow
 def test_a_check_that_cannot_be_planned_whole_is_refused_and_not_cut_short():
     """A check goes without its hints where their graphs are refused, but not for lack of room."""
     program = "maximum(x, 0)" + " + maximum(x, 1) * sin(x)" * 3

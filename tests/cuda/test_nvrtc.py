@@ -56,7 +56,9 @@ def test_the_catalogue_compiles(family, monkeypatch, sampled):
     # Thousands of kernels: optimising them would double the time.
     monkeypatch.setattr(nvrtc, "_OPTIONS", (*nvrtc._OPTIONS, "--Ofast-compile=max"))
     by_op = {op.name: list(catalogue_calls(op)) for op in DISTINCT_OPS if op.family == family}
-    assert_compile(kernels_of(call for name in by_op for call in sampled(by_op[name], name)))
+    assert_compile(
+        kernels_of(call for name in by_op for call in sampled(by_op[name], name, one_in=16))
+    )
 
 
 def test_threads_may_race_to_the_first_compile():

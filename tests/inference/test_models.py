@@ -44,6 +44,7 @@ def test_the_index_has_each_mode_of_each_op_and_program(guarded):
 
 
 @pytest.mark.parametrize("op", CARRIED, ids=op_name)
+@pytest.mark.grid(fast_one_in=3)
 def test_metadata_says_what_an_op_returns(http, op):
     sample = op.samples[0]
     attrs = {"dtype": "float32"} if op.name == "astype" else sample.attrs

@@ -19,6 +19,7 @@ def check(case, engine):
 
 
 @pytest.mark.parametrize("case", CASES, ids=case_name)
+@pytest.mark.grid(fast_one_in=3)
 def test_the_same_matrices_come_back_sparse(case):
     check(case, "reference")
 

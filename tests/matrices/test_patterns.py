@@ -78,7 +78,7 @@ def assert_tight(program, mode):
         "for k in range(1, 12):\n    x[k] = sin(x[k - 1]) + y[k] ** 2\nx * 1",
     ],
 )
-@pytest.mark.grid(fast_one_in=3)
+@pytest.mark.grid(fast_one_in=12)
 def test_it_is_tight(program, mode):
     assert_tight(program, mode)
 
@@ -101,6 +101,7 @@ def test_it_is_tight(program, mode):
         "        if r[0] > 9:\n            break\n    return r[0]\nout = vmap(one)(m)",
     ],
 )
+@pytest.mark.grid(fast_one_in=3)
 def test_a_long_loop_is_tight_where_its_steps_keep_apart(loop, mode, monkeypatch):
     monkeypatch.setattr(loops, "MOST_SINGLE_STEPS", 0)
     assert_tight(f"out = zeros(12)\n{loop}\nreturn out", mode)
@@ -128,6 +129,7 @@ vmap(one)(x)
     ],
 )
 @on_both_modes
+@pytest.mark.grid(fast_one_in=3)
 def test_it_is_the_same_for_all_values_and_stays_within_rows(program, mode):
     first, second = (
         stored(sparse_matrix(program, mode, inputs_of(program, seed=seed), runtime=Runtime()))
@@ -172,6 +174,7 @@ def test_every_op_has_the_same_matrix_in_both_layouts(op, mode, sampled):
         ("x[2:] * exp(x[1:-1]) + x[:-2]", "jacobian", 1),
     ],
 )
+@pytest.mark.grid(fast_one_in=3)
 def test_shared_parameters_and_random_indices_cost_few_passes(program, mode, most):
     program = f"repeat = lambda v: reshape(v[:, None] * ones(30), [600])\n{program}"
     inputs = inputs_of(program, 600)

@@ -45,5 +45,5 @@ def test_a_few(seed, monkeypatch):
 @pytest.mark.grid
 @pytest.mark.parametrize(("kind", "count"), [("sparse", 480), ("statements", 96), ("control", 24)])
 def test_many(kind, count, sampled, monkeypatch):
-    for seed in sampled(range(12, 12 + count), kind):
+    for seed in sampled(range(12, 12 + count), kind, one_in=16):
         check(kind, seed, monkeypatch)

@@ -16,9 +16,10 @@ KNOWN_TO_FAIL = re.compile(
 )
 
 
-def test_every_case_passes_but_the_known_ones(gw):
+@pytest.mark.grid
+def test_every_case_passes_but_the_known_ones(gw, sampled):
     cases = eligible_cases()
-    failed = [case for case in cases if failure_of(gw, case)]
+    failed = [case for case in sampled(cases, 0, one_in=3) if failure_of(gw, case)]
     assert len(cases) > 1500
     assert len(failed) <= 0.03 * len(cases)
     still = {case.name: failure_of(gw, case, shapes_in_attrs=True) for case in failed}

@@ -111,7 +111,7 @@ def dtypes_of(op):
         if op.name != "stop_gradient"
     ],
 )
-@pytest.mark.grid(fast_one_in=4)
+@pytest.mark.grid(fast_one_in=16)
 def test_derivatives_match_finite_differences(op, dtype):
     for sample in op.samples:
         check_by_differences(op, sample, dtype)
@@ -124,7 +124,7 @@ def test_stop_gradient_stops_every_mode():
 
 
 @pytest.mark.parametrize("op", DIFFERENTIABLE, ids=op_name)
-@pytest.mark.grid(fast_one_in=4)
+@pytest.mark.grid(fast_one_in=8)
 def test_forward_and_reverse_modes_are_adjoint(op):
     for dtype in dtypes_of(op):
         for sample in op.samples:

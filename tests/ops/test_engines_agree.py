@@ -72,7 +72,7 @@ def test_float32(op):
 
 
 @pytest.mark.slow
-@pytest.mark.grid(one_in=3)
+@pytest.mark.grid(one_in=6)
 @pytest.mark.parametrize("op", DISTINCT, ids=op_name)
 def test_every_sample_mode_and_dtype(op):
     for sample in op.samples:

@@ -29,6 +29,7 @@ def mixed_determinant(x, *directions):
 
 @on_both_engines
 @pytest.mark.parametrize("order", [2, 3, 5])
+@pytest.mark.slow
 def test_det_has_its_true_derivatives_at_every_rank(order, engine):
     ranks = [normal(order, rank) @ normal(rank, order, seed=1) for rank in range(order + 1)]
     x = np.array([*ranks, np.eye(order, k=1), ranks[-2] + 1e-9 * np.eye(order)])
@@ -55,6 +56,7 @@ def test_determinants_keep_their_range(engine):
 
 
 @pytest.mark.parametrize("shape", [(5, 5), (2, 4, 2), (2, 4), (600, 3, 3), (600, 2, 2)], ids=str)
+@pytest.mark.slow
 def test_factors_multiply_back_and_follow_the_rule_for_signs(shape):
     x = normal(*shape)
     if x.ndim == 3 and len(x) > 9:  # Zero, equal values, rank 1, and the ends of the range.

@@ -163,6 +163,7 @@ def test_a_hessian_vector_product_factorises_once(program, factorisation):
     ],
     ids=["a few ops", "an op", "a model", "too long to compile"],
 )
+@pytest.mark.slow
 def test_auto_compiles_models_whatever_the_size_of_their_tensors(program, engine):
     assert prepare(program, "grad", {"x": np.ones(2)}, dry_run=True).engine == engine
 

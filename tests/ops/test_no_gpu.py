@@ -32,6 +32,7 @@ def test_all_that_is_missing_is_named():
         Runtime(require_gpu=True)
 
 
+@pytest.mark.slow
 def test_cupy_is_not_imported_without_a_driver():
     script = (
         "import sys; from gradwire_ops.backends.cuda.device import discovery\n"

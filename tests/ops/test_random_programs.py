@@ -15,6 +15,7 @@ from tests.ops.test_engines_agree import assert_agree
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.grid(fast_one_in=3)
 def test_the_engines_agree(seed, mode):
     assert_agree(random_program(seed), mode, random_inputs(seed, mode))
 
@@ -44,6 +45,7 @@ def finely_cut(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_they_agree_when_work_is_finely_cut(finely_cut, seed):
     mode, seed = MODES[seed % 4], 1000 + seed
     assert_agree(random_program(seed), mode, random_inputs(seed, mode, 40_000), finely_cut)

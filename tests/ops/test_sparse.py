@@ -67,6 +67,7 @@ def test_sum_has_numpys_values_and_the_stated_layout(engine, case):
 @pytest.mark.parametrize("engine", ENGINES)
 @settings(max_examples=400)
 @given(sums(), st.data())
+@pytest.mark.slow
 def test_sum_grad_matches_grad_out_by_coordinate(engine, case, data):
     x, attrs = case
     kept_shape, bare_shape = (
@@ -121,6 +122,7 @@ def test_sum_tangent_and_double_grad_are_the_sum_of_the_direction(engine, case):
 )
 @settings(max_examples=25)
 @given(a=sparse_tensors((4, 8)).filter(lambda a: a.pattern.sparse_dim))
+@pytest.mark.slow
 def test_programs_match_their_dense_form(engine, program, a):
     w, u = whole_numbers((4, 8), 1), whole_numbers((4, 8), 2)
     v = Sparse(a.pattern, whole_numbers(a.values.shape, 3))

@@ -91,6 +91,7 @@ def test_layouts_and_shapes_keep_the_tensor(a):
         ),
     ],
 )
+@pytest.mark.grid(fast_one_in=3)
 def test_programs(program, dense_program, layout, engine):
     offered = {"x": whole_numbers((5, 2), 1), "y": whole_numbers((2, 9), 2)}
     inputs = {

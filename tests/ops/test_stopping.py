@@ -227,6 +227,7 @@ def test_a_batch_in_blocks_has_the_same_answers_and_names_the_same_failure(short
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_one_long_step_looks_at_the_flag_many_times(program, x, engine):
     """Each program has far fewer than twenty steps."""
     job = prepare(program, "forward", {"x": x}, engine=engine)

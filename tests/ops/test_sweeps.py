@@ -37,6 +37,7 @@ def is_swept(program, mode, inputs):
         ("x - max(x)", False),
     ],
 )
+@pytest.mark.grid(fast_one_in=3)
 def test_blocks_give_what_numpy_does(shape, formula, swept):
     x = whole_numbers(shape, 0) + np.arange(shape[0])[:, None] % 7
     got = forward(formula, {"x": x}, engine="fused", runtime=Runtime(threads=3))

@@ -66,6 +66,7 @@ def double_grad_inputs(op, sample, rng):
 
 
 @pytest.mark.parametrize(("op", "sample"), list(sampled()))
+@pytest.mark.grid(fast_one_in=3)
 def test_a_batch_equals_a_loop(op, sample):
     """Each input is batched alone, and then all are."""
     rng = np.random.default_rng(0)

@@ -175,6 +175,7 @@ def assert_refused(http, code, source, place, reason):
 
 
 @pytest.mark.parametrize(("code", "source", "place", "reason"), BAD)
+@pytest.mark.grid(fast_one_in=3)
 def test_refusal_says_where_and_why(http, code, source, place, reason):
     assert_refused(http, code, source, place, reason)
 

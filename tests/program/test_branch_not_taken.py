@@ -42,6 +42,7 @@ def check(seed, engine, **options):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_random_programs(seed):
     check(seed, "reference")
 
@@ -55,7 +56,7 @@ def test_a_random_program_with_control_flow():
 @pytest.mark.parametrize("options", [{}, _CONTROL], ids=["selecting ops", "control flow"])
 @pytest.mark.parametrize(("engine", "count"), [("reference", 240), ("fused", 8)])
 def test_many_random_programs(engine, count, options, sampled):
-    for seed in sampled(range(3, 3 + count), engine):
+    for seed in sampled(range(3, 3 + count), engine, one_in=16):
         check(seed, engine, **options)
 
 

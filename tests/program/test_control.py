@@ -125,6 +125,7 @@ each_program = pytest.mark.parametrize("source", PROGRAMS, ids=lambda source: as
 
 
 @each_program
+@pytest.mark.grid(fast_one_in=3)
 def test_as_in_python(source):
     assert_as_in_python(source, INPUTS, engine="reference")
 

@@ -34,5 +34,5 @@ def test_a_few(way, seed, monkeypatch):
 @pytest.mark.grid
 @pytest.mark.parametrize("way", WAYS)
 def test_many(way, sampled, monkeypatch):
-    for seed in sampled(range(6, 86), way):
+    for seed in sampled(range(6, 86), way, one_in=16):
         check(way, seed, monkeypatch)

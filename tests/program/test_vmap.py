@@ -63,14 +63,16 @@ def check(op, sample, form, engine):
 
 
 @pytest.mark.parametrize("op", [op for op in DENSE_OPS if not op.in_place], ids=lambda op: op.name)
+@pytest.mark.grid(fast_one_in=3)
 def test_each_op_under_vmap(op):
     check(op, op.samples[0], "vmap", "reference")
 
 
 @pytest.mark.slow
+@pytest.mark.grid
 @pytest.mark.parametrize("form", FORMS)
-def test_each_sample(form):
-    for op, sample, _ in (row for row in GRID if row[2] == form):
+def test_each_sample(form, sampled):
+    for op, sample, _ in sampled([row for row in GRID if row[2] == form], form, one_in=3):
         check(op, sample, form, "reference")
 
 

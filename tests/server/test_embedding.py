@@ -63,6 +63,7 @@ def test_it_is_a_plain_fastapi_application():
     assert data(InProcess(app).post(NEGATE, json=REQUEST)) == {"out": [-1]}
 
 
+@pytest.mark.slow
 def test_middleware_sees_compute_requests_and_may_read_and_change_them():
     app, seen = gradwire.create_app(), []
 

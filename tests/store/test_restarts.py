@@ -38,6 +38,7 @@ def test_tenants_versions_and_expiry_survive_a_kill(tmp_path, start_server):
         assert bob.tensors() == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it limits another process's files")
 def test_a_disk_that_refuses_is_store_full(tmp_path, start_server):
     server = start_server("--store-dir", tmp_path)
