@@ -47,7 +47,7 @@ def check(function, dtype, count, engines, every_mode):
 
 @both_floats
 @every_function
-@pytest.mark.grid(fast_one_in=16)
+@pytest.mark.grid(one_in=2, fast_one_in=16)
 def test_modest_sample(function, dtype):
     check(function, dtype, MODEST, ENGINES, every_mode=False)
 

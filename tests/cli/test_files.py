@@ -173,6 +173,12 @@ def test_a_file_that_cannot_be_read_is_named(gradwire, name, content, words):
     assert words in ran.err
 
 
+def test_an_unnamed_file_beside_named_ones_is_the_first_input(gradwire):
+    np.savez("more.npz", y=[2, 2, 2])
+    for subject in "run multiply", "eval x*y", "eval y*image":
+        assert outputs(gradwire(f"{subject} x.npy more.npz --json")) == {"out": [2, 10, 6]}
+
+
 def test_a_program_file_as_people_save_it(gradwire):
     Path("fit.GW").write_text("# café\r\nsum(x)\r\n", "utf-16")
     assert outputs(gradwire("eval fit.GW x.npy --json")) == {"out": [9]}

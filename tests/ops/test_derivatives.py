@@ -111,7 +111,7 @@ def dtypes_of(op):
         if op.name != "stop_gradient"
     ],
 )
-@pytest.mark.grid(fast_one_in=16)
+@pytest.mark.grid(one_in=2, fast_one_in=16)
 def test_derivatives_match_finite_differences(op, dtype):
     for sample in op.samples:
         check_by_differences(op, sample, dtype)

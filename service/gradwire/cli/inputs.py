@@ -9,7 +9,7 @@ from gradwire import wire
 from gradwire.cli.failures import UsageError
 from gradwire.cli.files.opening import NO_LIMITS, File
 from gradwire.client.advice import LOGGER
-from gradwire.core.members import take_members
+from gradwire.core.members import UNNAMED, take_members
 from gradwire.core.request import Argument, Ref, Request
 from gradwire.wire.budget import Reading, reserve_nothing
 from gradwire.wire.fields import Fields, merge
@@ -38,6 +38,7 @@ def read_request(
     void = [("void", "bfloat16")] if void_is_bfloat16(query) else []
     query = list(query)
     fields: Fields = {}
+    has_lone = False
     for setting in settings:
         name, equals, text = setting.partition("=")
         if not equals:
@@ -45,7 +46,9 @@ def read_request(
         merge(fields, {"attrs": {name: constant_from_text(text)}})
     for argument in arguments:
         if (named := _NAMED.fullmatch(argument)) is None:
-            merge(fields, File(argument).request(op, void))
+            held = File(argument).request(op, void)
+            has_lone |= held.get("members", {}).keys() == {UNNAMED}
+            merge(fields, held)
         elif named[1] in attr_names:
             query.append((named[1], named[2]))
         else:
@@ -55,7 +58,7 @@ def read_request(
     if op_name is not None and request.program is not None:
         raise InvalidRequestError("a request with a program goes to `gradwire eval`", "program")
     if request.members:
-        _take_members(request, op, mode)
+        _take_members(request, op, mode, has_lone)
     return request
 
 
@@ -87,15 +90,15 @@ def read_value(text: str, argument: str, void: Query) -> Argument:
         raise UsageError(f"{argument[:80]}: {error.detail}") from None
 
 
-def _take_members(request: Request, op: Op | None, mode: str) -> None:
+def _take_members(request: Request, op: Op | None, mode: str, has_lone: bool) -> None:
     """Here and not on the server, so that what is unused is neither read nor sent."""
     try:
         definition = op if request.program is None else parse_program(request.program)
     except InvalidProgramError as error:
         try:  # A newer server may know the function, so it is sent everything, if that can be read.
-            take_members(request, None, mode)
+            take_members(request, None, mode, (), has_lone)
         except UsageError:
             raise error from None
         return
-    for advice in take_members(request, definition, mode):
+    for advice in take_members(request, definition, mode, (), has_lone):
         LOGGER.warning("%s [%s]", advice.detail, advice.code)

@@ -44,15 +44,25 @@ def by_input_name(members: Iterable[str]) -> dict[str, str]:
 
 
 def take_members(
-    request: Request, definition: Op | Program | None, mode: str, defaults: Collection[str] = ()
+    request: Request,
+    definition: Op | Program | None,
+    mode: str,
+    defaults: Collection[str] = (),
+    has_lone: bool = False,
 ) -> list[Advice]:
-    """Read the members that the call uses into `inputs` and `expect`: with no definition, all."""
+    """Read the members that the call uses into `inputs` and `expect`: with no definition, all.
+
+    `has_lone` says that they are those of several files, and that one held only `UNNAMED`.
+    """
     members, request.members = request.members, {}
     expected = {m.removeprefix(EXPECT_PREFIX): m for m in members if m.startswith(EXPECT_PREFIX)}
     named = by_input_name(m for m in members if not m.startswith(EXPECT_PREFIX))
-    if is_lone := named.keys() == {UNNAMED}:
-        named = {_first_input(request, definition, defaults): named[UNNAMED]}
-    unused = {} if definition is None or is_lone else _unused(request, definition, mode, named)
+    if has_lone or named.keys() == {UNNAMED}:
+        lone = members[named.pop(UNNAMED)]
+        _read(
+            request.inputs, "inputs", {_first_input(request, definition, {*defaults, *named}): lone}
+        )
+    unused = {} if definition is None else _unused(request, definition, mode, named)
     _read(request.inputs, "inputs", {n: members[m] for n, m in named.items() if n not in unused})
     if expected:
         request.expect = request.expect or {}
