@@ -60,8 +60,8 @@ def gather(
         found, gathered.conditions = _read(request, definition, mode, snapshot, refs)
         for field, (arguments, name) in places.items():
             arguments[name] = found.tensors[field].tensor
-        taken = {n: found.members[m].tensor for n, m in by_input_name(found.members).items()}
-        _supply(gathered, taken)
+        if members := found.members:
+            _supply(gathered, {n: members[m].tensor for n, m in by_input_name(members).items()})
         refs_sent = (name for name, x in request.inputs.items() if type(x) is Ref)
         gathered.stored = gathered.supplied.union(refs_sent)
         gathered.entries, others = [*found.tensors.values(), *found.members.values()], found.others

@@ -17,8 +17,7 @@ from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DTy
 Fold: TypeAlias = Callable[..., Any]
 
 _FOLLOWED_DTYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64)
-_SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "And": "and", "Or": "or", "Equal": "=="}
-_SYMBOLS |= {"Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
+_SYMBOLS = numbers.SYMBOLS | {"And": "and", "Or": "or"}
 
 
 def fold(site: Site, dtype: DType) -> list[Known]:
@@ -40,7 +39,9 @@ def fold(site: Site, dtype: DType) -> list[Known]:
     except (ArithmeticError, ValueError, IndexError, TypeError, UnconvertibleError):
         return []  # The node is still converted, and says for itself what is wrong with it.
     parts = list(map(objects, found if isinstance(found, list) else [found]))
-    return [Known.derived(x, sources) for x in parts if max(p.size for p in parts) <= MOST_FOLLOWED]
+    if any(part.size > MOST_FOLLOWED for part in parts):
+        return []
+    return [Known.derived(part, sources) for part in parts]
 
 
 def _measure(site: Site) -> list[Known]:

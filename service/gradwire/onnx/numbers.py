@@ -21,6 +21,10 @@ class Formula:
 
 Number: TypeAlias = int | float | bool | Formula
 
+# The operators that are written alike for numbers and for tensors.
+SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "Equal": "==", "Less": "<", "LessOrEqual": "<="}
+SYMBOLS |= {"Greater": ">", "GreaterOrEqual": ">="}
+
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,

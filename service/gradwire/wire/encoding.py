@@ -1,10 +1,11 @@
 """A reply, a request, a bundle or one tensor, as a body."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import cast
 
 from gradwire.core.request import Reply, Request
-from gradwire.wire.documents import reply_document, request_document, tensor_document
+from gradwire.wire.documents import WriteDense, reply_document, request_document, tensor_document
 from gradwire.wire.files import npy, npz, safetensors
 from gradwire.wire.json import writer as json_writer
 from gradwire.wire.media import Body, Encoding, make_body
@@ -12,6 +13,8 @@ from gradwire.wire.members import spread
 from gradwire.wire.msgpack import writer as msgpack_writer
 from gradwire_ops.tensor.sparse import Sparse
 from gradwire_ops.tensor.values import Tensor, to_host
+
+_DOCUMENTS = Encoding.JSON, Encoding.MSGPACK, Encoding.MSGPACK_NUMPY
 
 
 def encode_reply(reply: Reply, encoding: Encoding) -> Body:
@@ -31,26 +34,28 @@ def encode_reply(reply: Reply, encoding: Encoding) -> Body:
 
 def encode_tensor(tensor: Tensor, encoding: Encoding, name: str = "x") -> Body:
     """`name` is the tensor's member name in npz and safetensors."""
-    if encoding is Encoding.JSON:
-        return make_body(encoding, json_writer.pieces(tensor_document(tensor, json_writer.dense)))
-    if encoding in (Encoding.MSGPACK, Encoding.MSGPACK_NUMPY):
-        return msgpack_writer.write(tensor_document(tensor, msgpack_writer.dense))
+    if encoding in _DOCUMENTS:
+        return _written(partial(tensor_document, tensor), encoding)
     return _file({"x" if name == safetensors.METADATA else name: tensor}, encoding)
 
 
 def encode_bundle(tensors: Mapping[str, Tensor], encoding: Encoding) -> Body:
-    if encoding not in (Encoding.JSON, Encoding.MSGPACK):
-        return _file(tensors, encoding, keeps_names=True)
-    dense = json_writer.dense if encoding is Encoding.JSON else msgpack_writer.dense
-    document = {name: tensor_document(tensor, dense) for name, tensor in tensors.items()}
-    if encoding is Encoding.JSON:
-        return make_body(encoding, json_writer.pieces(document))
-    return msgpack_writer.write(document)
+    if encoding in _DOCUMENTS:
+        return _written(
+            lambda dense: {n: tensor_document(x, dense) for n, x in tensors.items()}, encoding
+        )
+    return _file(tensors, encoding, keeps_names=True)
 
 
 def encode_request(request: Request) -> Body:
     """A request as msgpack."""
     return msgpack_writer.write(request_document(request, msgpack_writer.dense))
+
+
+def _written(document: Callable[[WriteDense], object], encoding: Encoding) -> Body:
+    if encoding is Encoding.JSON:
+        return make_body(encoding, json_writer.pieces(document(json_writer.dense)))
+    return msgpack_writer.write(document(msgpack_writer.dense))
 
 
 def _file(tensors: Mapping[str, Tensor], encoding: Encoding, keeps_names: bool = False) -> Body:

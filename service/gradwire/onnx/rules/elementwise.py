@@ -4,6 +4,7 @@ from functools import partial, reduce
 
 from gradwire.onnx.errors import UnconvertibleError
 from gradwire.onnx.loading import dtype_of
+from gradwire.onnx.numbers import SYMBOLS
 from gradwire.onnx.site import Outcome, Rule, Site
 from gradwire.onnx.values import dtype_text
 from gradwire_ops.tensor.dtypes import INEXACT
@@ -12,8 +13,7 @@ _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p "
     "Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh"
 )
-_SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "And": "&", "Or": "|", "Xor": "^", "Equal": "=="}
-_SYMBOLS |= {"Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
+_SYMBOLS = SYMBOLS | {"And": "&", "Or": "|", "Xor": "^"}
 _INFINITIES = {
     (True, True): "isinf({0})",
     (True, False): "{0} == -inf",
