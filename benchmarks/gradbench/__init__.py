@@ -1,0 +1,1 @@
+"""The problems of GradBench, the public benchmark of differentiation tools, as programs."""
