@@ -40,7 +40,7 @@ def _rotated(p: Any, rotation: Any) -> Any:
 
 
 def ba(cameras: Any, points: Any, weights: Any, features: Any, camera: Any, point: Any) -> Any:
-    """Just the values of the two sparse matrices, in their order."""
+    """Just the dense blocks of the two sparse matrices."""
 
     def miss(c: Any, p: Any, weight: Any, feature: Any) -> Any:
         seen = _rotated(p - c[3:6], c[:3])

@@ -11,8 +11,6 @@ import numpy as np
 import gradwire
 
 _PROGRAMS = Path(__file__).with_name("programs")
-# Of bundle adjustment's Jacobian, the protocol takes so many entries from the start, and the last.
-_SHOWN_ENTRIES = 30
 
 
 @dataclass(frozen=True)
@@ -136,18 +134,23 @@ def ba(given: Mapping[str, Any]) -> dict[str, Task]:
     options = {"wrt": ["cameras", "points", "weights"], "layout": "csr"}
     return {
         "objective": Task(("ba",), inputs, "forward", ("misses", "doubts"), first_errors),
-        "jacobian": Task(("ba",), inputs, "jacobian", matrices, _ends_of_stack, options=options),
+        "jacobian": Task(("ba",), inputs, "jacobian", matrices, _in_blocks, options=options),
     }
 
 
-def _ends_of_stack(upper: Any, lower: Any) -> dict[str, Any]:
-    """Of one CSR matrix above another."""
-    whole = {
-        "rows": np.concatenate([upper.indptr, upper.indptr[-1] + lower.indptr[1:]]),
-        "cols": np.concatenate([upper.indices, lower.indices]),
-        "vals": np.concatenate([upper.values, lower.values]),
+def _in_blocks(misses: Any, doubts: Any) -> dict[str, Any]:
+    """The first 30 numbers and the last of each array of a CSR of one matrix above the other.
+
+    That has 15 entries in each row of the first, where the pattern has 14: a miss depends on only one
+    coordinate of the principal point.
+    """
+    first, lengths = misses.to_scipy()[:2], np.repeat([15, 1], [misses.shape[0], doubts.shape[0]])
+    starts, columns = np.append(0, lengths.cumsum()), np.unique(first.indices)
+    return {
+        "rows": [*starts[:30].tolist(), starts[-1].item()],
+        "cols": [*np.tile(columns, 2).tolist(), doubts.indices[-1].item()],
+        "vals": [*_in_one_list(first[:, columns].toarray()), doubts.values[-1].item()],
     }
-    return {name: [*x[:_SHOWN_ENTRIES].tolist(), x[-1].item()] for name, x in whole.items()}
 
 
 def ht(given: Mapping[str, Any]) -> dict[str, Task]:

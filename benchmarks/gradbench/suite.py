@@ -35,7 +35,9 @@ def on_jax(module: str, task: Task) -> Callable[[], Any]:
 
 def check_agreement(task: Task, ours: gradwire.Result, theirs: Any) -> None:
     for name, want in zip(task.outputs, theirs, strict=True):
-        found = ours[name] if isinstance(ours[name], np.ndarray) else ours[name].values
+        found, want = ours[name], np.asarray(want)
+        if isinstance(found, gradwire.SparseArray):  # Dense blocks hold zeros that it lacks.
+            found, want = found.values[found.values != 0], want[want != 0]
         np.testing.assert_allclose(found, want, 0, 1e-9 * np.abs(want).max(), err_msg=name)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Form
 from gradwire_ops.interruption import checkpoint
 from gradwire_ops.plan.kernel import Access, Launch, Sink
+from gradwire_ops.plan.layout import LONG
 from gradwire_ops.plan.loops import simplified_launch
 from gradwire_ops.plan.scalars import Code, Parts
-from gradwire_ops.plan.storage import WORTH_STORING, Storage, own_cost
+from gradwire_ops.plan.storage import Storage, own_cost
 from gradwire_ops.plan.strided import (
     ZERO,
     Coordinate,
@@ -146,7 +148,7 @@ class KernelBuilder:
         if not (in_step and node in self._computed_here):
             if node in self._storage.views:
                 return self._load(self._storage.views[node], index_map, guard)
-            if in_step and self._storage.costs[node] > WORTH_STORING:
+            if in_step and self._storage.is_worth_keeping(node):
                 earlier = self._costly.setdefault(node, self)
                 if earlier is not self:
                     earlier.store(node)
@@ -183,8 +185,10 @@ class KernelBuilder:
         return self._code.elementwise(node, operands)
 
     def _load(self, view: View, index_map: IndexMap, guard: int | None) -> Parts:
-        dtype, guards = component(view.buffer.dtype), () if guard is None else (guard,)
-        slots = self._slots(view.through(index_map, self._shape))
+        dtype, seen = component(view.buffer.dtype), view.through(index_map, self._shape)
+        # A guard would make a vector of one number, and so a gather of what that indexes.
+        is_one_number = not any(seen.strides) and 0 <= seen.offset < view.buffer.size
+        guards, slots = () if guard is None or is_one_number else (guard,), self._slots(seen)
         return tuple(self._code.emit("load", dtype, *guards, subject=slot) for slot in slots)
 
     def _load_rows(self, node: Node, row: int, index_map: IndexMap, guard: int | None) -> Parts:
@@ -202,14 +206,28 @@ class KernelBuilder:
         return ids[0] if wide else self._code.emit("cast", INT64, ids[0])
 
     def _inside(self, pad: Node, index_map: IndexMap) -> int:
-        inside = None
+        inside: int | None = None
         sizes = zip(pad.attrs.before, pad.inputs[0].shape, pad.shape, strict=True)
         for at, (before, extent, padded) in zip(index_map, sizes, strict=True):
-            if extent != padded:
-                slot = self._position(at.moved(-before), limit=extent)
-                inside = self._code.both(inside, self._code.emit("inside", BOOL, subject=slot))
+            stop = before + extent
+            if extent == padded:
+                continue
+            # A processor needs no test where all ranges hold, so a sliver is put by what is beside it.
+            if not (self._storage.abilities.reorders and padded >= LONG and 2 * extent < padded):
+                tests = [self._within(at, before, stop)]
+            elif before < padded - stop:
+                tests = [self._code.emit("not", BOOL, self._within(at, stop, padded))]
+                tests += [self._within(at, before, padded)] if before else []
+            else:
+                tests = [self._code.emit("not", BOOL, self._within(at, 0, before))]
+                tests += [self._within(at, 0, stop)] if stop < padded else []
+            inside = reduce(self._code.both, tests, inside)
         assert inside is not None
         return inside
+
+    def _within(self, at: Coordinate, start: int, stop: int) -> int:
+        slot = self._position(at.moved(-start), limit=stop - start)
+        return self._code.emit("inside", BOOL, subject=slot)
 
     def _position(self, at: Coordinate, limit: int = 0) -> int:
         return self._slot(INT64, Access(None, at.offset, at.strides(len(self._shape)), limit))

@@ -18,6 +18,7 @@ ENOUGH_CHUNKS = 64
 # The tables of all chunks together are at most this fraction of the loop.
 _TABLE_SHARE = 8
 _WHOLE_VECTORS = 64
+_STRIP, _MOST_STRIPS = 32, 8
 
 
 class Route(Enum):
@@ -84,5 +85,10 @@ def choose_cut(launch: Launch) -> Cut:
         return min(wanted, runs, most_chunks(launch, axis))
 
     axis = max(range(inner + 1), key=lambda axis: min(chunks_along(axis), ENOUGH_CHUNKS))
+    scatters = any(sink.row is not None and sink.combine for sink in launch.kernel.sinks)
+    if scatters and chunks_along(axis) == 1 and inner and most_chunks(launch, inner) > 1:
+        # The table is too large to have several, but threads can share its columns.
+        strips = -(-launch.extents[inner] // (_STRIP * min(wanted, _MOST_STRIPS)))
+        return Cut(inner, strips * _STRIP)
     span = -(-launch.extents[axis] // chunks_along(axis))
     return Cut(axis, -(-span // _WHOLE_VECTORS) * _WHOLE_VECTORS if axis == inner else span)

@@ -138,19 +138,23 @@ class LibraryCall:
 
 @dataclass(frozen=True)
 class Rows:
-    """Launches whose first axes have one extent. All run on `span` rows, and then on the next."""
+    """Kernels and matrix products over `count` rows. All run on `span` rows, then on the next.
 
-    launches: tuple[Launch, ...]
+    A kernel's first axis has a multiple of that extent, and a product's longest axis has it.
+    """
+
+    steps: tuple[Launch | LibraryCall, ...]
+    count: int
     span: int
 
     @property
     def writes(self) -> list[Node]:
-        return [buffer for launch in self.launches for buffer in launch.writes]
+        return [buffer for step in self.steps for buffer in step.writes]
 
     @property
     def reads(self) -> list[Node]:
         writes = set(self.writes)
-        return [b for launch in self.launches for b in launch.reads if b not in writes]
+        return [b for step in self.steps for b in step.reads if b not in writes]
 
 
 @dataclass(frozen=True)

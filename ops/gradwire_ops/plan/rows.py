@@ -1,104 +1,105 @@
-"""Finds the runs of kernels that can take their rows a block at a time.
+"""Finds the runs of kernels and matrix products that can take their rows a block at a time.
 
-Softmax, variance and their like pass over each row several times. Kernel by kernel, every pass
-reads memory; block by block, only the first does.
+Softmax, variance, a regression and their like pass over each row several times. Step by step, every
+pass reads memory; block by block, only the first does.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
-from gradwire_ops.graph.node import Node
 from gradwire_ops.interruption import checkpoint
-from gradwire_ops.plan.chunks import (
-    CHUNK_WORK,
-    ENOUGH_CHUNKS,
-    MOST_CHUNKS,
-    Route,
-    most_chunks,
-)
-from gradwire_ops.plan.kernel import Launch, Loop, Rows, Step
+from gradwire_ops.plan.chunks import CHUNK_WORK, ENOUGH_CHUNKS, MOST_CHUNKS
+from gradwire_ops.plan.kernel import Launch, LibraryCall, Loop, Rows, Step
+from gradwire_ops.plan.walks import Walk, is_thin_product, walk_of
 
 # A block stays in a core's own cache.
 _BLOCK_BYTES = 256 * 2**10
 # A smaller tensor is in the cache anyway when the next kernel reads it.
 _WORTH_BLOCKING = 2**20
-_MOST_KERNELS = 16
+_MOST_STEPS = 16
+# In elements: a kernel that takes so little memory may be moved out of a run's way.
+_SLIGHT = 2**14
+# With fewer rows in a block, BLAS spends its time on the matrix that they share.
+_FEWEST_FOR_BLAS = 32
 
 
-def in_rows(steps: Sequence[Step]) -> Iterator[Step]:
-    """The same steps in the same order, with runs of them joined where that saves reading."""
-    run: list[Launch] = []
+def in_rows(steps: Sequence[Step], with_products: bool) -> Iterator[Step]:
+    """The same steps, with runs of them joined where that saves reading.
+
+    Products need a BLAS that keeps to the thread which calls it.
+    """
+    run: list[Walk] = []
+    waiting: list[Step] = []  # Slight kernels that need the run's results.
     for step in steps:
         checkpoint()
-        launch = step if isinstance(step, Launch) and not step.overwrites else None
-        if launch and run and _can_join(run, launch):
-            run.append(launch)
-            continue
-        yield from _joined(run)
-        run = [launch] if launch else []
-        if not run:
-            yield (
-                replace(step, steps=tuple(in_rows(step.steps))) if isinstance(step, Loop) else step
-            )
-    yield from _joined(run)
+        walk = _walk(step, with_products)
+        if walk and run and not _reads_from(step, waiting) and _can_join(run, walk):
+            run.append(walk)
+        elif walk and _is_slight(step) and _is_large(run) and len(waiting) < _MOST_STEPS:
+            if _reads_from(step, [*waiting, *(one.step for one in run)]):
+                waiting.append(step)
+            else:
+                yield step
+        else:
+            yield from (*_joined(run), *waiting)
+            run, waiting = [walk] if walk else [], []
+            if isinstance(step, Loop):
+                yield replace(step, steps=tuple(in_rows(step.steps, with_products)))
+            elif not walk:
+                yield step
+    yield from (*_joined(run), *waiting)
 
 
-def written_by_row(launch: Launch) -> set[Node]:
-    """The results of which each row is finished when the loop leaves that row."""
-    unfinished = {
-        launch.accesses[sink.slot].buffer
-        for sink in launch.kernel.sinks
-        if Route.of(launch.kernel, sink).has_table or not _keeps_to_row(launch, sink.slot)
-    }
-    return set(launch.writes) - unfinished
+def _walk(step: Step, with_products: bool) -> Walk | None:
+    if isinstance(step, LibraryCall):
+        return walk_of(step) if with_products and is_thin_product(step) else None
+    return walk_of(step) if isinstance(step, Launch) and not step.overwrites else None
 
 
-def _joined(run: list[Launch]) -> Sequence[Launch | Rows]:
-    passes = Counter(buffer for launch in run for buffer in _walked(launch))
+def _reads_from(step: Step, others: Iterable[Step]) -> bool:
+    reads = set(step.reads)
+    return any(not reads.isdisjoint(other.writes) for other in others)
+
+
+def _is_slight(step: Step) -> bool:
+    return isinstance(step, Launch) and prod(step.extents) <= _SLIGHT
+
+
+def _is_large(run: Sequence[Walk]) -> bool:
+    return any(buffer.nbytes >= _WORTH_BLOCKING for one in run for buffer in one.walked)
+
+
+def _joined(run: Sequence[Walk]) -> Sequence[Step]:
+    passes = Counter(buffer for one in run for buffer in one.walked)
     saves = any(count > 1 and buffer.nbytes >= _WORTH_BLOCKING for buffer, count in passes.items())
-    return [Rows(tuple(run), _span(run))] if saves else run
+    steps = tuple(one.step for one in run)
+    return [Rows(steps, run[0].rows, _span(run))] if saves else steps
 
 
-def _can_join(run: list[Launch], launch: Launch) -> bool:
-    rows, longer = launch.extents[0], [*run, launch]
-    if rows != run[0].extents[0] or run[0].kernel.rank == 1 or len(longer) > _MOST_KERNELS:
+def _can_join(run: Sequence[Walk], walk: Walk) -> bool:
+    first, rows, longer = run[0].step, run[0].rows, [*run, walk]
+    if (isinstance(first, Launch) and first.kernel.rank == 1) or len(longer) > _MOST_STEPS:
         return False
     if rows < ENOUGH_CHUNKS:  # A block cannot split a row, so threads would go idle.
         return False
-    writers = {buffer: earlier for earlier in run for buffer in earlier.writes}
-    for slot, (buffer, *_) in enumerate(launch.accesses):
-        if buffer in writers and not (
-            buffer in written_by_row(writers[buffer]) and _keeps_to_row(launch, slot)
-        ):
+    # A kernel's first axis may have merged with its next.
+    is_merged = isinstance(walk.step, Launch) and walk.rows % rows == 0
+    if walk.rows != rows and not (is_merged and any(walk.apart & one.finished for one in run)):
+        return False
+    for earlier in run:
+        if not set(earlier.step.writes).intersection(walk.step.reads) <= earlier.finished & walk.apart:
             return False
     span = _span(longer)
-    return span > 0 and all(-(-rows // span) <= most_chunks(member, 0) for member in longer)
+    fewest = _FEWEST_FOR_BLAS if any(isinstance(x.step, LibraryCall) for x in longer) else 1
+    return span >= fewest and all(-(-rows // span) <= one.most_blocks for one in longer)
 
 
-def _keeps_to_row(launch: Launch, slot: int) -> bool:
-    """Whether row i of the loop touches only the i-th of as many equal parts of the buffer."""
-    buffer, offset, (down, *strides), by_id = launch.accesses[slot]
-    assert buffer is not None
-    rows, *extents = launch.extents
-    reaches = [stride * (extent - 1) for stride, extent in zip(strides, extents, strict=True)]
-    first = offset + sum(reach for reach in reaches if reach < 0)
-    last = offset + sum(reach for reach in reaches if reach > 0)
-    divides = down * rows * launch.kernel.slots[slot].dtype.itemsize == buffer.nbytes
-    return divides and not by_id and first >= 0 and last < down
-
-
-def _walked(launch: Launch) -> set[Node]:
-    """The buffers of which each row of the loop has another part."""
-    return {a.buffer for a in launch.accesses if a.buffer is not None and a.strides[0]}
-
-
-def _span(run: list[Launch]) -> int:
+def _span(run: Sequence[Walk]) -> int:
     """0 if a single row is too much for the cache."""
-    rows = run[0].extents[0]
-    nbytes = sum(buffer.nbytes for buffer in set().union(*map(_walked, run)))
-    work = sum(prod(launch.extents) * launch.cost for launch in run)
+    rows, work = run[0].rows, sum(one.work for one in run)
+    nbytes = sum(buffer.nbytes for buffer in set().union(*(one.walked for one in run)))
     # Costly rows get shorter blocks, so that there are enough for every thread.
     enough = max(-(-rows * len(run) * CHUNK_WORK // work), -(-rows // MOST_CHUNKS))
     return min(rows * _BLOCK_BYTES // max(nbytes, 1), enough, rows)

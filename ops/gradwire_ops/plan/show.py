@@ -49,7 +49,7 @@ def show(
 
     def shown(step: Step) -> ShownStep:
         if isinstance(step, Rows):
-            return ShownStep("rows", extents=(step.span,), steps=list(map(shown, step.launches)))
+            return ShownStep("rows", extents=(step.span,), steps=list(map(shown, step.steps)))
         known = (b for b in step.reads if b.inputs or b.op is INPUT or b in numbers)
         reads = list(dict.fromkeys(map(name, known)))
         writes = {name(buffer): _described(buffer) for buffer in step.writes}

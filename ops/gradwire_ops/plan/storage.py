@@ -28,11 +28,11 @@ from gradwire_ops.primitives.tables import READ, WRITE
 from gradwire_ops.primitives.views import BROADCAST, PAD, RESHAPE, SLICE, TRANSPOSE
 from gradwire_ops.primitives.windows import WINDOWS
 from gradwire_ops.tensor.dense import row_major
-from gradwire_ops.tensor.dtypes import COMPLEXES
+from gradwire_ops.tensor.dtypes import COMPLEXES, FLOAT64
 
 # Costs, in additions. Writing a value to memory and reading it back is worth about fifty.
 _LOAD_COST = 3
-WORTH_STORING = 48
+_WORTH_STORING = 48
 _MOST_UNDER_BROADCAST = 24
 _MOST_UNDER_VIEW = 128
 # In elements: enough to repay a kernel of its own.
@@ -82,6 +82,12 @@ class Storage:
         if node.op is SCATTER_SUM:
             return not self.abilities.scatters
         return node.op.form in (Form.LIBRARY, Form.HOST, Form.LOOP) or is_left_to_numpy(node)
+
+    def is_worth_keeping(self, node: Node) -> bool:
+        """From one kernel for the next. On a processor, any function of doubles is."""
+        is_function = isinstance(node.op, Elementwise) and node.op.from_libm
+        is_slow = is_function and node.dtype == FLOAT64 and self.abilities.reorders
+        return is_slow or self.costs[node] > _WORTH_STORING
 
     def maker(self, node: Node) -> Node:
         """The stored node whose step fills the buffer that `node` is read from."""
@@ -240,7 +246,7 @@ def _most_under(view: Node) -> int:
     if view.op is BROADCAST:
         # A large tensor that a whole batch shares is computed anew for each of the batch.
         is_shared = source.size >= _LARGE and source.shape[0] < view.shape[0]
-        saved = _LOAD_COST + WORTH_STORING * source.size // max(view.size, 1)
+        saved = _LOAD_COST + _WORTH_STORING * source.size // max(view.size, 1)
         return min(saved, _MOST_UNDER_BROADCAST) if is_shared else _MOST_UNDER_BROADCAST
     if view.op is WINDOWS and view.size > source.size:
         return _LOAD_COST

@@ -80,9 +80,12 @@ class Callee(NamedTuple):
 
 
 class Repetition(NamedTuple):
+    """It `lists_items` if it is a comprehension with no other inside it."""
+
     target: Target
     body: Block
     assigned: tuple[str, ...]
+    lists_items: bool = False
 
     @property
     def may_leave(self) -> bool:

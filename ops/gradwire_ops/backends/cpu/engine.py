@@ -16,6 +16,7 @@ from gradwire_ops.backends.cpu.routines import (
     indices,
     lapack,
     loop_kernel,
+    products,
     segments,
     tables,
 )
@@ -32,6 +33,7 @@ from gradwire_ops.backends.cpu.runtime.rows import rows_calls
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.backends.factorising import ROUTINES, Factoriser
 from gradwire_ops.backends.reference import host_function, host_scratch
+from gradwire_ops.catalog.numerics.products import COFACTORS, PRODUCTS
 from gradwire_ops.control.serial import one_at_a_time
 from gradwire_ops.graph.node import Node
 from gradwire_ops.graph.primitive import Primitive
@@ -68,6 +70,7 @@ _ROUTINES: dict[Primitive, Callable[[LibraryCall, Workers], list[NativeCall] | N
     SEGMENT_SUM: segments.over_runs,
     LOOP_KERNEL: loop_kernel.run_loop_kernel,
     MATMUL: blas.multiply,
+    **dict.fromkeys((PRODUCTS, COFACTORS), products.along_lanes),
     **dict.fromkeys(ROUTINES, lapack.call_lapack),
 }
 # Nearly every model needs these.
@@ -96,7 +99,7 @@ class CpuEngine:
 
     def load(self, roots: Sequence[Node]) -> CpuExecutable:
         plan = fuse(lower(roots, partial(_rewrite, Factoriser())), _ABILITIES)
-        plan = replace(plan, steps=tuple(in_rows(plan.steps)))
+        plan = replace(plan, steps=tuple(in_rows(plan.steps, self.workers.own_blas)))
         callbacks: list[HostCall] = []
         ready = self._all_ready(plan.steps, [view.buffer for view in plan.outputs], callbacks)
         return CpuExecutable(plan, ready, callbacks, self.compiler, self.workers)

@@ -1,8 +1,8 @@
 """Products and running products along one axis.
 
 A partial product can leave the float range while the answer does not, and then meet a zero. So
-every derivative is one of two primitives, each computed whole and rounded once: `_PRODUCTS` takes
-x and any number of directions, and `_COFACTORS`, its gradient, takes a seed as well.
+every derivative is one of two primitives, each computed whole and rounded once: `PRODUCTS` takes
+x and any number of directions, and `COFACTORS`, its gradient, takes a seed as well.
 """
 
 from collections.abc import Sequence
@@ -38,11 +38,11 @@ def product(x: Node, axis: int) -> Node:
         return slice_axis(x, axis, 0, 1) * slice_axis(x, axis, 1, 2)
     if length < 2:
         return x if length else constant(x.graph, 1, x.dtype, shape)
-    return _make(_PRODUCTS, [x], axis, shape)
+    return _make(PRODUCTS, [x], axis, shape)
 
 
 def running_product(x: Node, axis: int) -> Node:
-    return x if x.shape[axis] <= 1 else _make(_PRODUCTS, [x], axis, x.shape)
+    return x if x.shape[axis] <= 1 else _make(PRODUCTS, [x], axis, x.shape)
 
 
 def _make(op: Primitive, inputs: Sequence[Node], axis: int, shape: Shape) -> Node:
@@ -90,7 +90,7 @@ class _Products(Primitive):
             # Factors after the last product that is taken have no part in any later derivative.
             mask = flip(cumsum(flip(mask, [axis]), axis), [axis])
             x, others = where(mask, x, 1), [where(mask, v, 0) for v in others]
-        return _derivative(_COFACTORS, [x, cotangent.settled(), *others], axis, x.shape, mask)
+        return _derivative(COFACTORS, [x, cotangent.settled(), *others], axis, x.shape, mask)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,14 +103,14 @@ class _Cofactors(Primitive):
             return self.push_one(node, cotangent, position)
         (axis,), (x, seed, *directions) = node.attrs.axes, node.inputs
         inputs = [x, *directions, cotangent.settled()]
-        return _derivative(_PRODUCTS, inputs, axis, seed.shape, _in_any(cotangent, axis))
+        return _derivative(PRODUCTS, inputs, axis, seed.shape, _in_any(cotangent, axis))
 
 
 def _evaluate(xp: Any, node: Node, *arrays: Any) -> Any:
     """A block of lanes at a time, which bounds the scratch."""
     (axis,), shape = node.attrs.axes, node.inputs[0].shape
     outer, length, inner = prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
-    compute = cofactors if node.op is _COFACTORS else partial(products, running=node.shape == shape)
+    compute = cofactors if node.op is COFACTORS else partial(products, running=node.shape == shape)
     result = xp.empty(node.shape, node.dtype)
     output, *inputs = (a.reshape(outer, -1, inner).swapaxes(0, 1) for a in (result, *arrays))
     for lanes in blocks((outer, inner), _BLOCK // length):
@@ -121,7 +121,7 @@ def _evaluate(xp: Any, node: Node, *arrays: Any) -> Any:
 
 def _scratch(node: Node) -> int:
     (axis,), x, count = node.attrs.axes, node.inputs[0], len(node.inputs)
-    is_total = node.op is _PRODUCTS and count == 1 and node.shape != x.shape
+    is_total = node.op is PRODUCTS and count == 1 and node.shape != x.shape
     arrays = _ARRAYS_FOR_A_TOTAL if is_total else _ARRAYS + count + 2 ** (count - 1)
     block = min(x.size, max(_BLOCK, x.shape[axis]))
     copies = sum(source.nbytes for source in node.inputs)
@@ -133,7 +133,7 @@ def _work(node: Node) -> int:
 
 
 def _factors(node: Node, position: int, values: IndexValues) -> Groups:
-    is_running = node.op is _PRODUCTS and node.shape == node.inputs[0].shape
+    is_running = node.op is PRODUCTS and node.shape == node.inputs[0].shape
     return same_lane(node, position, values)._replace(running=is_running)
 
 
@@ -153,4 +153,4 @@ def _declared(kind: type[Primitive], name: str) -> Primitive:
     )
 
 
-_PRODUCTS, _COFACTORS = _declared(_Products, "products"), _declared(_Cofactors, "cofactors")
+PRODUCTS, COFACTORS = _declared(_Products, "products"), _declared(_Cofactors, "cofactors")

@@ -17,7 +17,7 @@ from gradwire_ops.errors import InvalidRequestError, ShapeMismatchError, quoted
 from gradwire_ops.graph.node import Node
 from gradwire_ops.primitives.leaves import iota
 from gradwire_ops.primitives.matmul import matmul
-from gradwire_ops.primitives.views import broadcast, reshape, sum_over, transpose
+from gradwire_ops.primitives.views import broadcast, reshape, slice_axis, sum_over, transpose
 from gradwire_ops.tensor.dtypes import ALL
 
 family = Family("Linear algebra")
@@ -118,10 +118,11 @@ def _diagonal(factor: _Factor, extents: dict[str, int]) -> _Factor:
     """At full extents, with each label once."""
     node, labels = broadcast(factor.node, tuple(extents[k] for k in factor.labels)), factor.labels
     for label, count in Counter(labels).items():
-        if count > 1:
-            axes = [axis for axis, other in enumerate(labels) if other == label]
-            node = take_jointly(node, axes, [iota(node.graph, extents[label])] * count, 0)
-            labels = (label, *(other for other in labels if other != label))
+        if count > 1:  # Once those axes are one, it is a slice with a step.
+            order = sorted(range(len(labels)), key=lambda axis: labels[axis] == label)
+            labels, extent = (*(other for other in labels if other != label), label), extents[label]
+            flat = reshape(transpose(node, order), [*(extents[k] for k in labels[:-1]), extent**count])
+            node = slice_axis(flat, flat.ndim - 1, 0, None, sum(extent**n for n in range(count)))
     return _Factor(node, labels)
 
 

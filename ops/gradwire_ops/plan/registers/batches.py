@@ -1,23 +1,27 @@
-"""Makes one loop kernel of a large batch of tiny factorisations and the work around them.
+"""Makes one loop kernel of the work on a large batch of tiny vectors and matrices.
 
-Each matrix is a row of the kernel, so it stays in registers from the first product to the last.
+Each is a row of the kernel, so it stays in registers from the first product to the last.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from math import prod
 
 from gradwire_ops.graph.body import Body
-from gradwire_ops.graph.node import Graph, Node, ancestors, dependents
+from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.graph.primitive import RESULT, Form
+from gradwire_ops.plan.layout import LONG
 from gradwire_ops.plan.registers.assembly import LONGEST_STEP, assembled, length_of
 from gradwire_ops.plan.registers.builder import LoopBuilder
 from gradwire_ops.plan.registers.linalg import FACTORISATIONS
 from gradwire_ops.plan.registers.memory import Memory
 from gradwire_ops.plan.registers.rows import RowAxes, UnsuitableError, require
+from gradwire_ops.primitives.arithmetic import COPY
+from gradwire_ops.primitives.indexing import GATHER
 from gradwire_ops.primitives.joining import CONCAT
-from gradwire_ops.primitives.leaves import INPUT
+from gradwire_ops.primitives.leaves import CONSTANT, IOTA, QUANTITY
 from gradwire_ops.primitives.matmul import MATMUL
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.transforms.lower import MOST_LOWERED
@@ -25,34 +29,19 @@ from gradwire_ops.transforms.lower import MOST_LOWERED
 # With fewer matrices, or larger ones, LAPACK is the better choice.
 _MANY_MATRICES, _LARGEST_ORDER = 64, 6
 _MOST_IN_A_ROW = _LARGEST_ORDER**3
+# With no factorisation, it takes so many rows to repay compiling, and so many sums within them.
+_MANY_ROWS, _SEVERAL_SUMS = 2**13, 3
+_MOST_BATCHES = 2
 
 
-def with_batch_kernels(body: Body) -> Body:
-    """It has been through `in_place`, so where anything is overwritten its order must stay."""
-    batch = next((node.inputs[0].shape[:-2] for node in body.steps if _is_tiny(node)), None)
-    if batch is None:
-        return body
-    graph = Graph(MOST_LOWERED)
-    made = {given: graph.copy(given, ()) for given in body.parameters}
-
-    def copy(node: Node) -> None:
-        graph.origin = node.origin
-        new = made[node] = graph.copy(node, tuple(made[source] for source in node.inputs))
-        made.update(zip(node.parts, new.parts, strict=True))
-
-    def join(group: Sequence[Node]) -> bool:
-        with suppress(UnsuitableError):
-            graph.origin = next(filter(_is_tiny, group)).origin
-            made.update(_as_kernel(group, body, made))
-            return True
-        return False
-
-    for group in _groups(body, batch):
-        if not (any(map(_is_tiny, group)) and join(group)):
-            for node in group:
-                if not (len(group) > 1 and _is_tiny(node) and join([node])):
-                    copy(node)
-    return Body(*(tuple(map(made.__getitem__, part)) for part in (body.parameters, body.results)))
+def with_batch_kernels(body: Body, for_sums: bool) -> Body:
+    """It has been through `in_place`. Unless `for_sums`, only factorisations call for one."""
+    batches = Counter(filter(None, map(_batch_of_sum, body.steps if for_sums else ())))
+    often = [batch for batch, count in batches.most_common() if count >= _SEVERAL_SUMS]
+    factorised = [node.inputs[0].shape[:-2] for node in body.steps if _is_tiny(node)][:1]
+    for batch in list(dict.fromkeys([*factorised, *often]))[:_MOST_BATCHES]:
+        body = _Batch(body, RowAxes(batch), batch in often).restated()
+    return body
 
 
 def _is_tiny(node: Node) -> bool:
@@ -62,58 +51,136 @@ def _is_tiny(node: Node) -> bool:
     return prod(batch) >= _MANY_MATRICES and max(sides, order) <= _LARGEST_ORDER
 
 
-def _keeps_to_rows(node: Node, batch: Shape) -> bool:
-    def has_rows(x: Node) -> bool:
-        return x.shape[: len(batch)] == batch and x.size <= prod(batch) * _MOST_IN_A_ROW
+def _batch_of_sum(node: Node) -> Shape:
+    """Its one long axis, if it ends a kernel by reducing or joining along short ones."""
+    if node.op.form is not Form.REDUCTION and node.op is not CONCAT:
+        return ()
+    long, before = (tuple(n for n in x.shape if n >= LONG) for x in (node, node.inputs[0]))
+    return long if long == before and len(long) == 1 and long[0] >= _MANY_ROWS else ()
 
-    computes = node.op.form in (Form.ELEMENTWISE, Form.VIEW, Form.REDUCTION)
-    if not (computes or node.op in (CONCAT, MATMUL) or _is_tiny(node)):
+
+class _Batch:
+    """Views and constants are not stored: each kernel that needs one works it out again."""
+
+    def __init__(self, body: Body, rows: RowAxes, for_sums: bool) -> None:
+        self._body, self._rows, self._for_sums = body, rows, for_sums
+        self._graph = Graph(MOST_LOWERED)
+        self._made = {given: self._graph.copy(given, ()) for given in body.parameters}
+        self._constants: set[Node] = set()
+        self._by_row: set[Node] = set()
+        self._bases: dict[Node, Node] = {}
+        self._users = defaultdict[Node, list[Node]](list)
+        for node in body.steps:
+            self._classify(node)
+
+    def restated(self) -> Body:
+        for group in self._groups():
+            if not self._join(group):
+                for node in group:
+                    if not (len(group) > 1 and _is_tiny(node) and self._join([node])):
+                        self._copy(node)
+        ends = self._body.parameters, self._body.results
+        return Body(*(tuple(map(self._made.__getitem__, part)) for part in ends))
+
+    def _classify(self, node: Node) -> None:
+        is_leaf = node.op in (CONSTANT, IOTA, QUANTITY)
+        if is_leaf or (node.inputs and self._constants.issuperset(node.inputs)):
+            if node.op.form in (Form.LEAF, Form.VIEW, Form.ELEMENTWISE) and self._fits(node):
+                self._constants.add(node)
+                return
+        if self._keeps_to_rows(node):
+            self._by_row.add(node)
+        if node in self._by_row and node.op.form is Form.VIEW:
+            self._bases[node] = self._base(node.inputs[0])
+        else:
+            for source in node.inputs:
+                self._users[self._base(source)].append(node)
+
+    def _base(self, node: Node) -> Node:
+        return self._bases.get(node, node)
+
+    def _keeps_to_rows(self, node: Node) -> bool:
+        computes = node.op.form in (Form.ELEMENTWISE, Form.VIEW, Form.REDUCTION)
+        if not (computes or node.op in (CONCAT, GATHER, MATMUL) or _is_tiny(node)):
+            return False
+        with suppress(UnsuitableError):
+            for result in node.results:
+                require(self._rows.of(result.shape))
+            for x in (*node.results, *node.inputs[node.op is GATHER :]):
+                one = self._rows.one_row(x.shape)
+                require(prod(one) <= _MOST_IN_A_ROW)
+                # Other kernels do well along a long axis.
+                require(not self._for_sums or max(one, default=1) < LONG)
+            return self._fits(node)
         return False
-    is_shared = (x.size <= _MOST_IN_A_ROW and x.size < prod(batch) for x in node.inputs)
-    inputs = zip(node.inputs, is_shared, strict=True)
-    return all(map(has_rows, node.results)) and all(has_rows(x) or small for x, small in inputs)
 
+    def _fits(self, node: Node) -> bool:
+        """Whether the builder takes it. A copy stays, for what overwrites it."""
+        inputs = tuple(dict.fromkeys(node.inputs))
+        with suppress(UnsuitableError):
+            require(node.op is not COPY)
+            LoopBuilder(self._rows).step(Body(inputs, node.results), list(map(Memory.like, inputs)))
+            return True
+        return False
 
-def _groups(body: Body, batch: Shape) -> Iterator[list[Node]]:
-    """In an order that can run: a node waits a round for each mixing of rows before it."""
-    steps = [node for node in body.steps if node.op is not RESULT]
-    if any(node.op.overwrites(node) for node in steps):
-        yield from ([node] for node in steps)
-        return
-    rounds: dict[Node, int] = {}
-    for node in steps:
-        after = max((rounds.get(source, 0) for source in node.inputs), default=0)
-        # Odd rounds keep to rows.
-        own = after | 1 if _keeps_to_rows(node, batch) else after + after % 2
-        rounds.update(dict.fromkeys((node, *node.parts), own))
-    for _, group in groupby(sorted(steps, key=rounds.__getitem__), rounds.__getitem__):
-        nodes = list(group)
-        yield from [nodes] if rounds[nodes[0]] % 2 else ([node] for node in nodes)
+    def _groups(self) -> Iterator[list[Node]]:
+        """In an order that can run: a node waits a round for each mixing of rows before it."""
+        steps = [node for node in self._body.steps if node.op is not RESULT]
+        rounds, last_read = defaultdict[Node, int](int), defaultdict[Node, int](int)
+        for node in steps:
+            earlier = [rounds[source] for source in node.inputs]
+            earlier += [last_read[source] for source in node.inputs[: node.op.overwrites(node)]]
+            if node.op is GATHER:  # Its table must be in memory.
+                earlier[0] += earlier[0] % 2
+            after = max(earlier, default=0)
+            # Odd rounds keep to rows.
+            own = after | 1 if node in self._by_row else after + after % 2
+            rounds.update(dict.fromkeys((node, *node.parts), own))
+            last_read.update((source, max(own, last_read[source])) for source in node.inputs)
+        for _, group in groupby(sorted(steps, key=rounds.__getitem__), rounds.__getitem__):
+            nodes = list(group)
+            yield from [nodes] if rounds[nodes[0]] % 2 else ([node] for node in nodes)
 
+    def _copy(self, node: Node) -> None:
+        self._graph.origin = node.origin
+        new = self._made[node] = self._graph.copy(node, tuple(self._made[x] for x in node.inputs))
+        self._made.update(zip(node.parts, new.parts, strict=True))
 
-def _as_kernel(group: Sequence[Node], body: Body, made: dict[Node, Node]) -> dict[Node, Node]:
-    """What each of its values that is used elsewhere becomes."""
-    first = next(filter(_is_tiny, group))
-    rows, inside = RowAxes(first.inputs[0].shape[:-2]), {x for n in group for x in (n, *n.parts)}
-    used = {*body.results, *(x for node in body.steps if node not in inside for x in node.inputs)}
-    results = [result for node in group for result in node.results if result in used]
-    # What follows from constants alone is computed again inside, where it folds away.
-    varying = dependents(body.steps, [*body.parameters, *(x for x in body.steps if x.op is INPUT)])
-    outer = dict.fromkeys(x for node in group for x in node.inputs if x not in inside)
-    sources = [x for x in outer if x in varying or not _is_plain(x)]
-    part = Body(tuple(sources), tuple(results))
-    length = sum(length_of(node, rows) for node in part.steps)
-    require(length <= LONGEST_STEP and bool(sources))
+    def _join(self, group: Sequence[Node]) -> bool:
+        sums = [node for node in group if self._for_sums and _batch_of_sum(node)]
+        causes = [*filter(_is_tiny, group), *(sums if len(sums) >= _SEVERAL_SUMS else ())]
+        with suppress(UnsuitableError):
+            require(causes and group[0] in self._by_row)
+            self._graph.origin = causes[0].origin
+            self._made.update(self._as_kernel(group, causes[0]))
+            for view in (node for node in group if node in self._bases):
+                if view.inputs[0] in self._made:
+                    self._copy(view)
+            return True
+        return False
 
-    builder = LoopBuilder(rows)
-    given, stored = ([Memory.like(x) for x in nodes] for nodes in (sources, results))
-    for memory, value in zip(stored, builder.step(part, given), strict=True):
-        builder.accesses.store(memory, memory.whole, builder.in_registers(value))
-    inputs = {memory: made[source] for memory, source in zip(given, sources, strict=True)}
-    kernel = assembled(builder, first, inputs, [], stored, length)
-    return dict(zip(results, kernel.parts, strict=False))
+    def _as_kernel(self, group: Sequence[Node], cause: Node) -> dict[Node, Node]:
+        """What each of its values that is used elsewhere becomes."""
+        inside = {x for node in group for x in (node, *node.parts)}
+        tables = {node.inputs[0] for node in group if node.op is GATHER}
+        outputs = set(map(self._base, self._body.results))
+        results = [
+            x
+            for node in group
+            for x in node.results
+            if x in outputs or not inside.issuperset(self._users[x])
+        ]
+        read = (x if x in tables else self._base(x) for node in group for x in node.inputs)
+        outer = dict.fromkeys(x for x in read if x not in inside)
+        sources = [x for x in outer if x in tables or x not in self._constants]
+        part = Body(tuple(sources), tuple(results))
+        length = sum(length_of(node, self._rows) for node in part.steps)
+        require(length <= LONGEST_STEP and sources and results)
 
-
-def _is_plain(constant: Node) -> bool:
-    plain = (Form.LEAF, Form.VIEW, Form.ELEMENTWISE)
-    return all(node.op.form in plain for node in ancestors([constant]))
+        builder = LoopBuilder(self._rows)
+        given, stored = ([Memory.like(x) for x in nodes] for nodes in (sources, results))
+        for memory, value in zip(stored, builder.step(part, given), strict=True):
+            builder.accesses.store(memory, memory.whole, builder.in_registers(value))
+        inputs = {memory: self._made[x] for memory, x in zip(given, sources, strict=True)}
+        kernel = assembled(builder, cause, inputs, [], stored, length)
+        return dict(zip(results, kernel.parts, strict=False))

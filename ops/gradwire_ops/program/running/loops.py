@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # What a loop carries may settle after its first steps, so tracing is tried after each of those.
 _MOST_PEELED = 2
 _FEW = 1000
+# A comprehension of so few items is the components of a vector, which fuse if written out.
+_COMPONENTS = 4
 
 
 def run_loop(machine: "Machine", loop: Repetition, stream: Stream, place: str) -> None:
@@ -29,7 +31,8 @@ def run_loop(machine: "Machine", loop: Repetition, stream: Stream, place: str) -
     lengths = list(map(length_of, stream.lists))
     one_step = partial(take_step, machine, loop, stream)
     cause = machine.must_unroll.get(place, "")
-    may_trace = not cause and not stream.is_short
+    is_short = stream.is_short or (loop.lists_items and type(stream.count) is int and stream.limit <= _COMPONENTS)
+    may_trace = not cause and not is_short
     while may_trace and stream.limit - done > 1 and frame.broken.value is not True:
         try:
             machine.unless_left(
@@ -48,7 +51,7 @@ def run_loop(machine: "Machine", loop: Repetition, stream: Stream, place: str) -
             machine.journal.foresee(stream.limit - done)
         _unroll(machine, stream, one_step, range(done, stream.limit))
     except TooLargeError as error:
-        if stream.limit - done <= 1 or stream.is_short:
+        if stream.limit - done <= 1 or is_short:
             raise
         problem = f"this loop must be unrolled, since {cause}; but then {error.detail}"
         raise InvalidProgramError(problem).at(origin) from None

@@ -104,8 +104,10 @@ class StatementReader(ExpressionReader):
                 body = clause(number + 1)
             for test in reversed(tests):
                 body = *test, self.step(node, Action.IF, (body, ()), 1)
-            return *items, self.step(node, Action.FOR, Repetition(target, body, (*assigned,)), 1)
+            loop = Repetition(target, body, (*assigned,), is_single)
+            return *items, self.step(node, Action.FOR, loop, 1)
 
+        is_single = sum(isinstance(part, ast.comprehension) for part in ast.walk(node)) == 1
         with self._inner([iterable, made]) as names:
             start = self.step(node, Action.LIST), self.step(node, Action.STORE, (made,), 1)
             end = self.step(node, Action.LOAD, made), self.step(node, Action.RETURN, None, 1)

@@ -2,7 +2,7 @@
 
 from gradwire_ops.backends.cpu.codegen.arguments import CHUNK_STRIDE, EXTRA, START, STRIDES, slot_at
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter
-from gradwire_ops.backends.cpu.codegen.memory import offsets_along
+from gradwire_ops.backends.cpu.codegen.memory import Apart, lane_indices, offsets_along
 from gradwire_ops.backends.cpu.codegen.values import Value
 from gradwire_ops.plan.kernel import Stride
 
@@ -43,6 +43,16 @@ class Cursor:
         if self.inner is Stride.ONE and self.element is not None and not place.lanes:
             return self._plus(e, place, column)
         return self._plus(e, place, offsets_along(e, self.inner, self.stride(-1), column))
+
+    def unguarded(
+        self, e: Emitter, column: Value | None, left: Value | None, row_id: Value | None
+    ) -> Value | Apart:
+        """As `at`, for an access of which every lane within the row is wanted."""
+        is_strided = self.inner is Stride.OTHER and not (row_id and row_id.lanes)
+        if column is None or not is_strided or e.target.has_lane_masks:
+            return self.at(e, column, row_id)
+        start, indices = self.at(e, None, row_id), lane_indices(e, column, left)
+        return Apart([self._plus(e, start, e.binary("mul", x, self.stride(-1))) for x in indices])
 
     def _plus(self, e: Emitter, place: Value, distance: Value) -> Value:
         if self.element is not None:

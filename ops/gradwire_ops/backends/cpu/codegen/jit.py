@@ -27,6 +27,11 @@ class CpuTarget:
     converts_bfloat16: bool
     is_x86: bool
 
+    @property
+    def has_lane_masks(self) -> bool:
+        """Whether a masked or scattered access is one quick instruction, as with AVX-512."""
+        return self.vector_isa == "e"
+
 
 @cache
 def _llvm() -> Any:

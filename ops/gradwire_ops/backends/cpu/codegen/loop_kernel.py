@@ -8,6 +8,8 @@ from gradwire_ops.backends.cpu.codegen.arguments import HEADER, leave_if_stopped
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Loop
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
 from gradwire_ops.backends.cpu.codegen.memory import (
+    Apart,
+    lane_indices,
     first_lanes,
     lane_numbers,
     load,
@@ -41,8 +43,7 @@ class LoopSource(NamedTuple):
         first = e.binary("mul", CHUNK, e.argument(SPAN))
         stop = e.intrinsic("smin", e.binary("add", first, e.argument(SPAN)), e.argument(ROWS))
         with e.loop(first, stop, e.lanes) as vectors:
-            mask = first_lanes(e, e.binary("sub", stop, vectors.index))
-            _Renderer(self.code, e, vectors.index, mask).write()
+            _Renderer(self.code, e, vectors.index, e.binary("sub", stop, vectors.index)).write()
 
 
 def _varying(code: Sequence[Instruction]) -> set[int]:
@@ -61,13 +62,14 @@ def _varying(code: Sequence[Instruction]) -> set[int]:
 
 
 class _Renderer:
-    """`row` is that of the first lane, and `mask` has the lanes that have one."""
+    """`row` is that of the first lane, and so many rows are `left` from there on."""
 
     def __init__(
-        self, code: Sequence[Instruction], e: Emitter, row: Value, mask: Value | None
+        self, code: Sequence[Instruction], e: Emitter, row: Value, left: Value | None
     ) -> None:
-        self.code, self.e, self.row, self.mask = code, e, row, mask
-        self.varying = set() if mask is None else _varying(code)
+        self.code, self.e, self.row, self.left = code, e, row, left
+        self.mask = left and first_lanes(e, left)
+        self.varying = set() if left is None else _varying(code)
         self.values: dict[int, Value] = {}
         self.remaining: Iterator[tuple[int, Instruction]] = enumerate(code)
 
@@ -142,15 +144,25 @@ class _Renderer:
         if op != "load":
             return compute(e, op, args, self.code[numbers[-1]].dtype, dtype)
         place = self._address(instruction, args)
-        lanes = e.lanes if subject.row_stride or place.lanes else 0
+        lanes = e.lanes if subject.row_stride or any(index.lanes for index in args) else 0
         value = load(e, place, memory_type(dtype), lanes, self.mask if lanes else None)
         return e.binary("icmp ne", value, 0) if dtype == BOOL else value
 
-    def _address(self, instruction: Instruction, index: Sequence[Value]) -> Value:
+    def _address(self, instruction: Instruction, index: Sequence[Value]) -> Value | Apart:
         """One pointer if the lanes are consecutive or all the same; else one for each lane."""
         e, element = self.e, memory_type(instruction.dtype)
         place: Place = instruction.subject
         pointer = e.argument(BUFFERS + place.buffer, "ptr")
+        is_strided = place.row_stride not in (0, 1) and not any(x.lanes for x in index)
+        if is_strided and self.mask and not e.target.has_lane_masks:
+            rows = lane_indices(e, self.row, self.left)
+            places = [pointer] * e.lanes
+            for distances in (
+                [e.binary("mul", row, place.row_stride) for row in rows],
+                *([x] * e.lanes for x in (*index, integer(place.offset))),
+            ):
+                places = [e.advance(at, element, x) for at, x in zip(places, distances, strict=True)]
+            return Apart(places)
         if place.row_stride:
             pointer = e.advance(pointer, element, e.binary("mul", self.row, place.row_stride))
         for distance in (*index, integer(place.offset)):

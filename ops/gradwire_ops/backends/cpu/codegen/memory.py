@@ -1,6 +1,7 @@
 """Loads and stores in LLVM IR. Nothing is assumed to be aligned: tensors lie in request bodies."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.values import ARGS, Value, constant, counting, type_of
@@ -10,6 +11,12 @@ from gradwire_ops.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
 _ANY_ALIGNMENT = constant(1, "i32")
 _SIZES = {"i8": 1, "i16": 2, "i32": 4, "float": 4, "i64": 8, "double": 8}
+
+
+class Apart(NamedTuple):
+    """A scalar pointer for each lane. Lanes past the end repeat the last, and so need no mask."""
+
+    places: Sequence[Value]
 
 
 def register_type(dtype: DType) -> str:
@@ -39,6 +46,15 @@ def first_lanes(e: Emitter, count: Value) -> Value:
     return e.binary("icmp slt", lane_numbers(e, "i32"), e.splat(bounded))
 
 
+def lane_indices(e: Emitter, first: Value, left: Value | None) -> list[Value]:
+    """From `first` on, for `Apart`. With `left`, only so many exist."""
+    indices = [e.binary("add", first, lane) for lane in range(1, e.lanes)]
+    if left is None:
+        return [first, *indices]
+    last = e.binary("add", first, e.binary("sub", left, 1))
+    return [first, *(e.intrinsic("smin", index, last) for index in indices)]
+
+
 def whole_or_masked(
     e: Emitter, left: Value | None, access: Callable[[Value | None], Sequence[Value] | None]
 ) -> Sequence[Value]:
@@ -52,8 +68,13 @@ def whole_or_masked(
     return e.either(is_whole, lambda: access(None), lambda: access(first_lanes(e, left)))
 
 
-def load(e: Emitter, pointer: Value, element: str, lanes: int, mask: Value | None) -> Value:
-    """From consecutive places, or from a vector of pointers. Lanes outside `mask` are 0."""
+def load(e: Emitter, pointer: Value | Apart, element: str, lanes: int, mask: Value | None) -> Value:
+    """From consecutive places, or from a vector of pointers. Lanes outside `mask` are then 0."""
+    if isinstance(pointer, Apart):
+        vector = Value(element, lanes, "poison")
+        for lane, place in enumerate(pointer.places):
+            vector = e.insert(vector, load(e, place, element, 0, None), lane)
+        return vector
     if mask is None and not pointer.lanes:
         return e.impure(element, lanes, f"load {type_of(element, lanes)}, {pointer}, align 1")
     if not lanes:
@@ -62,7 +83,7 @@ def load(e: Emitter, pointer: Value, element: str, lanes: int, mask: Value | Non
         safe = e.select(mask, pointer, ARGS)
         return e.select(mask, load(e, safe, element, 0, None), constant(0, element))
     zeros = constant(0, element, lanes)
-    if mask is not None and _goes_lane_by_lane(pointer, element):
+    if mask is not None and _goes_lane_by_lane(e, pointer, element):
         return e.select(
             e.splat(mask), load(e, _or_spare(e, pointer, mask), element, lanes, None), zeros
         )
@@ -70,11 +91,15 @@ def load(e: Emitter, pointer: Value, element: str, lanes: int, mask: Value | Non
     return e.call(name, zeros, pointer, _ANY_ALIGNMENT, _lane_mask(e, mask), zeros, pure=False)
 
 
-def store(e: Emitter, pointer: Value, value: Value, mask: Value | None = None) -> None:
+def store(e: Emitter, pointer: Value | Apart, value: Value, mask: Value | None = None) -> None:
+    if isinstance(pointer, Apart):  # The lanes that repeat a place go first, and are overwritten.
+        for lane in reversed(range(value.lanes)):
+            store(e, pointer.places[lane], e.extract(value, lane))
+        return
     if mask is None and not pointer.lanes:
         e.effect(f"store {value}, {pointer}, align 1")
         return
-    if mask is not None and _goes_lane_by_lane(pointer, value.element):
+    if mask is not None and _goes_lane_by_lane(e, pointer, value.element):
         pointer, mask = _or_spare(e, pointer, mask), None
     name = f"llvm.masked.{'scatter' if pointer.lanes else 'store'}.{value.suffix}.{pointer.suffix}"
     e.call(name, None, value, pointer, _ANY_ALIGNMENT, _lane_mask(e, mask))
@@ -98,9 +123,9 @@ def offsets_along(e: Emitter, inner: Stride, stride: Value, column: Value) -> Va
     return columns if inner is Stride.ONE else e.binary("mul", columns, e.splat(stride))
 
 
-def _goes_lane_by_lane(pointer: Value, element: str) -> bool:
-    """No processor gathers so few bytes, and a mask would then be a branch for each lane."""
-    return bool(pointer.lanes) and _SIZES[element] < 4
+def _goes_lane_by_lane(e: Emitter, pointer: Value, element: str) -> bool:
+    """Then a mask would be a branch for each lane. No processor gathers fewer than four bytes."""
+    return bool(pointer.lanes) and (_SIZES[element] < 4 or not e.target.has_lane_masks)
 
 
 def _or_spare(e: Emitter, pointers: Value, mask: Value) -> Value:

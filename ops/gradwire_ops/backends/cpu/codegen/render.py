@@ -14,10 +14,12 @@ from gradwire_ops.backends.cpu.codegen.arguments import axis_at, leave_if_stoppe
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
 from gradwire_ops.backends.cpu.codegen.memory import (
+    Apart,
     first_lanes,
     load,
     memory_type,
     prefetch,
+    register_type,
     store,
     store_past_cache,
     to_memory,
@@ -28,10 +30,11 @@ from gradwire_ops.plan.arena import ALIGNMENT
 from gradwire_ops.plan.chunks import Route
 from gradwire_ops.plan.costs import is_double
 from gradwire_ops.plan.kernel import Instruction, Kernel, Sink, Stride
-from gradwire_ops.tensor.dtypes import BOOL, INT64
+from gradwire_ops.tensor.dtypes import BOOL, INT64, UINT64
 
 _POSITIONS = ("position", "inside")
 _ACCESSES = (*_POSITIONS, "load", "load_row")
+_BOUNDS = UINT64, BOOL  # A negative position is then beyond any limit.
 _ROWS_AHEAD, _LINES_AHEAD = 8, 4
 
 
@@ -53,6 +56,17 @@ class _Reduction(NamedTuple):
 def _whole_vectors(e: Emitter, start: Value, stop: Value) -> Value:
     """Where the whole vectors from `start` end, short of `stop`."""
     return e.binary("add", start, e.binary("and", e.binary("sub", stop, start), -e.lanes))
+
+
+def _decided(e: Emitter, op: str, args: Sequence[Value]) -> Value | None:
+    """What follows from a known condition. LLVM sees that only after it has made a load's branches."""
+    never, always = (constant(flag, "i1", e.lanes) for flag in (0, 1))
+    if op in ("where", "not") and args[0] in (never, always):
+        chosen, other = args[1:] or (never, always)
+        return e.splat(chosen if args[0] == always else other)
+    if op == "and" and always in args:
+        return e.splat(args[args[0] == always])
+    return never if op == "and" and never in args else None
 
 
 class _Renderer:
@@ -97,6 +111,7 @@ class _Renderer:
             guard = one.total.guard(one.sink.value, kernel.code, self.varies)
             self.guarded.setdefault(guard, []).append(one)
         self.values: dict[int, Value] = {}
+        self.left: Value | None = None
 
     def write(self) -> None:
         e = self.e
@@ -199,7 +214,7 @@ class _Renderer:
 
     def _vector(self, column: Value, left: Value | None, totals: Sequence[Value]) -> list[Value]:
         """`left` counts the elements from `column` on, unless they are known to fill it."""
-        e = self.e
+        e, self.left = self.e, left
         mask = None if left is None else first_lanes(e, left)
         streams = whole_or_masked(e, left, partial(self._load_streams, column))
         self.values.update(zip(self.streams, streams, strict=True))
@@ -219,7 +234,7 @@ class _Renderer:
             place = self._place_of(sink, column)
             as_usual = partial(store, e, place, value, mask)
             is_plain = mask is None and sink.row is None and cursor.inner is Stride.ONE
-            if is_plain and e.target.is_x86:
+            if is_plain and e.target.is_x86 and isinstance(place, Value):
                 past_cache = partial(store_past_cache, e, place, value)
                 e.either(e.binary("icmp ne", cursor.extra, 0), past_cache, as_usual)
             else:
@@ -229,9 +244,9 @@ class _Renderer:
                 total, self._place_of(sink, column), self._widened(sink, total), mask
             )
 
-    def _place_of(self, sink: Sink, column: Value | None) -> Value:
+    def _place_of(self, sink: Sink, column: Value | None) -> Value | Apart:
         row = None if sink.row is None else self.values[sink.row]
-        return self.cursors[sink.slot].at(self.e, column, row)
+        return self.cursors[sink.slot].unguarded(self.e, column, self.left, row)
 
     def _scatter(self, left: Value | None) -> None:
         """Lanes may name the same row, so they take turns. The table has a row for -1."""
@@ -279,7 +294,7 @@ class _Renderer:
             totals.update(zip(sinks, after, strict=True))
         return list(totals.values())
 
-    def _add_to_table(self, total: Total, place: Value, value: Value, mask: Value | None) -> None:
+    def _add_to_table(self, total: Total, place: Value | Apart, value: Value, mask: Value | None) -> None:
         so_far = load(self.e, place, value.element, value.lanes, mask)
         store(self.e, place, total.combined(self.e, so_far, value), mask)
 
@@ -296,27 +311,40 @@ class _Renderer:
         args = [self.values[number] for number in numbers]
         if op == "constant":
             return literal(subject, dtype)
+        never, always = (constant(flag, "i1", e.lanes) for flag in (0, 1))
         if op not in _ACCESSES:
-            return compute(e, op, args, self.kernel.code[numbers[-1]].dtype, dtype)
+            known = _decided(e, op, args) if column else None
+            return known or compute(e, op, args, self.kernel.code[numbers[-1]].dtype, dtype)
         cursor: Cursor = self.cursors[subject]
         if op == "inside" and mask is None and cursor in self.borders:
-            return constant(1, "i1", e.lanes)
-        place = cursor.at(e, column, args.pop() if op == "load_row" else None)
-        if op == "position":
-            return place
-        if op == "inside":
-            return e.binary(
-                "icmp ult", place, e.splat(cursor.extra) if place.lanes else cursor.extra
+            return always
+        if op in _POSITIONS:
+            place = cursor.at(e, column)
+            return (
+                place if op == "position" else compute(e, "less", [place, cursor.extra], *_BOUNDS)
             )
-        if args:
-            mask = args[0] if mask is None else e.binary("and", e.splat(args[0]), mask)
-        element = memory_type(dtype)
-        if column is not None and cursor.inner is Stride.ZERO and not place.lanes:
-            # One element for the whole row, which exists only if some lane is within bounds.
-            assert mask is not None
-            wanted = e.any_lane(mask)
-            value = load(e, place, element, 0, wanted)
-            value = e.select(mask, e.splat(value), e.splat(constant_like(value, 0)))
-        else:
-            value = load(e, place, element, 0 if column is None else e.lanes, mask)
+        row = args.pop() if op == "load_row" else None
+        if args == [never]:
+            return constant(0, register_type(dtype), e.lanes)
+        guard = args[0] if args and args[0] != always else None
+        value = self._load(cursor, column, row, guard, mask)
         return e.binary("icmp ne", value, 0) if dtype == BOOL else value
+
+    def _load(
+        self,
+        cursor: Cursor,
+        column: Value | None,
+        row: Value | None,
+        guard: Value | None,
+        mask: Value | None,
+    ) -> Value:
+        e, element, lanes = self.e, str(cursor.element), 0 if column is None else self.e.lanes
+        if guard is not None:
+            mask = guard if mask is None else e.binary("and", e.splat(guard), mask)
+        if lanes and cursor.inner is Stride.ZERO and not (row and row.lanes):
+            # One element for the whole row, which exists only if some lane is within bounds.
+            value = load(e, cursor.at(e, column, row), element, 0, mask and e.any_lane(mask))
+            nothing = e.splat(constant_like(value, 0))
+            return e.select(mask, e.splat(value), nothing) if mask else e.splat(value)
+        place = cursor.at(e, column, row) if guard else cursor.unguarded(e, column, self.left, row)
+        return load(e, place, element, lanes, mask)

@@ -11,7 +11,7 @@ from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.values import ARGS, CHUNK, Value, integer
 from gradwire_ops.backends.cpu.routines.fortran import LARGEST_COUNT, routine_address
 from gradwire_ops.backends.cpu.routines.tables import Table
-from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
+from gradwire_ops.backends.cpu.runtime.calls import Address, KernelCalls, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.backends.tiling import BLAS_COSTS, LONG_INNER, Tiling
 from gradwire_ops.graph.node import Node
@@ -34,13 +34,17 @@ _RESULTS, _RESULT_BYTES, _BATCH_RANK, _ONE, _, _ZERO, _, _AXES = range(HEADER + 
 
 
 class _Axis(NamedTuple):
-    """It is cut into `spans`. A step along it moves so many bytes in A, B and C."""
+    """A step along it moves so many bytes in A, B and C.
+
+    Its `spans` are equal parts of `reach`, as far as they lie within its `extent`.
+    """
 
     extent: int
     spans: int
-    in_a: int = 0
-    in_b: int = 0
-    in_c: int = 0
+    in_a: int
+    in_b: int
+    in_c: int
+    reach: int
 
 
 class Product(NamedTuple):
@@ -90,10 +94,10 @@ class Product(NamedTuple):
 
 def _span(e: Emitter, axis: Value, number: Value) -> tuple[Value, Value]:
     first, stop = (
-        e.binary("udiv", e.binary("mul", e.field(axis, 0), at), e.field(axis, 1))
+        e.binary("udiv", e.binary("mul", e.field(axis, 5), at), e.field(axis, 1))
         for at in (number, e.binary("add", number, 1))
     )
-    return first, stop
+    return first, e.intrinsic("smin", stop, e.field(axis, 0))
 
 
 def _moved(e: Emitter, matrices: list[Value], axis: Value, steps: Value) -> list[Value]:
@@ -105,8 +109,29 @@ def _moved(e: Emitter, matrices: list[Value], axis: Value, steps: Value) -> list
 
 def multiply(call: LibraryCall, workers: Workers) -> list[NativeCall] | None:
     """Threads take tiles of the result. Where they share the inner axis, each has a result."""
+    calls = _in_tiles(call, *_shared(call.node, workers))
+    return None if calls is None else [calls.kernel, *calls.after]
+
+
+def multiply_in_blocks(call: LibraryCall, span: int, threads: int) -> KernelCalls:
+    """A chunk is `span` indices of its longest axis. It has no batch, and fits BLAS's counts."""
+    whole = Tiling.whole(call.node)
+    longest = whole.extents.index(max(whole.extents))
+    blocks = -(-whole.extents[longest] // span)
+    calls = _in_tiles(call, whole.cut(longest, blocks), threads, blocks if longest == 2 else 1, span)
+    assert calls is not None
+    return calls
+
+
+def _in_tiles(
+    call: LibraryCall, tiling: Tiling, threads: int, results: int, span: int = 0
+) -> KernelCalls | None:
+    """Given a `span`, an axis is cut into pieces of that length, and not evenly."""
+
+    def axis(extent: int, spans: int, in_a: int, in_b: int, in_c: int) -> _Axis:
+        return _Axis(extent, spans, in_a, in_b, in_c, span * spans if span and spans > 1 else extent)
+
     node, (a, b), (c,) = call.node, call.operands, call.results
-    tiling, threads, results = _shared(node, workers)
     *batch_spans, m_spans, n_spans, k_spans = tiling.counts
     if c.shape[-1] > 1 and (c.shape[-2] == 1 or c.strides[-2] != 1):
         (a, b, c), m_spans, n_spans = map(_transposed, (b, a, c)), n_spans, m_spans
@@ -119,11 +144,11 @@ def multiply(call: LibraryCall, workers: Workers) -> list[NativeCall] | None:
 
     in_a, in_b, in_c = ([size * stride for stride in view.strides] for view in (a, b, c))
     axes = [
-        _Axis(m, m_spans, in_a[-2], 0, in_c[-2]),
-        _Axis(n, n_spans, 0, in_b[-1], in_c[-1]),
-        _Axis(k, k_spans, in_a[-1], in_b[-2]),
-        _Axis(prod(batch), prod(batch_spans)),
-        *(_Axis(batch[at], 1, in_a[at], in_b[at], in_c[at]) for at in reversed(range(len(batch)))),
+        axis(m, m_spans, in_a[-2], 0, in_c[-2]),
+        axis(n, n_spans, 0, in_b[-1], in_c[-1]),
+        axis(k, k_spans, in_a[-1], in_b[-2], 0),
+        axis(prod(batch), prod(batch_spans), 0, 0, 0),
+        *(axis(batch[at], 1, in_a[at], in_b[at], in_c[at]) for at in reversed(range(len(batch)))),
     ]
     output, real, after, part_bytes = Address(node), component(node.dtype), [], 0
     if results > 1:
@@ -140,11 +165,11 @@ def multiply(call: LibraryCall, workers: Workers) -> list[NativeCall] | None:
         *one,
         0,
         0,
-        *(field for axis in axes for field in axis),
+        *(field for one in axes for field in one),
     ]
     chunks = results * m_spans * n_spans * prod(batch_spans)
     work = _multiply_adds(node) * BLAS_COSTS[node.dtype] + prod(batch) * _MATRIX_COST
-    return [NativeCall(Product(n == 1), fields, work, chunks, min(threads, chunks)), *after]
+    return KernelCalls([], NativeCall(Product(n == 1), fields, work, chunks, min(threads, chunks)), after)
 
 
 def _multiply_adds(node: Node) -> int:

@@ -62,3 +62,11 @@ class NativeCall:
                 yield field.buffer
             elif isinstance(field, NativeCall):
                 yield from field.buffers()
+
+
+class KernelCalls(NamedTuple):
+    """A call, between those that fill and combine its tables."""
+
+    before: list[NativeCall]
+    kernel: NativeCall
+    after: list[NativeCall]

@@ -7,7 +7,7 @@ from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.arguments import AxisFields
 from gradwire_ops.backends.cpu.codegen.render import KernelSource
 from gradwire_ops.backends.cpu.routines.tables import Table
-from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
+from gradwire_ops.backends.cpu.runtime.calls import Address, KernelCalls, NativeCall
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.chunks import Cut, Route, choose_cut, threads_for
 from gradwire_ops.plan.costs import work_of
@@ -16,12 +16,6 @@ from gradwire_ops.tensor.dtypes import COMPLEXES
 
 _WIDEST_VECTOR = 16
 _BEYOND_CACHE = 8 * 2**20
-
-
-class KernelCalls(NamedTuple):
-    before: list[NativeCall]
-    kernel: NativeCall
-    after: list[NativeCall]
 
 
 def launch_calls(launch: Launch, threads: int) -> list[NativeCall]:

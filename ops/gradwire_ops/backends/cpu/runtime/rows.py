@@ -1,6 +1,6 @@
-"""Runs several kernels on one block of rows, and then on the next.
+"""Runs several kernels and products on one block of rows, and then on the next.
 
-The kernels are the usual ones, and a block is a chunk of each. What only they read lives in a
+They are the usual ones, and a block is a chunk of each. What only they read lives in a
 block-sized buffer for each thread, which therefore has its own copy of their fields.
 """
 
@@ -11,13 +11,14 @@ from typing import NamedTuple
 from gradwire_ops.backends.cpu.codegen.arguments import FUNCTION, HEADER, SIZE, START, slot_at
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.values import ARGS, CHUNK, THREAD, integer
-from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall, Scratch
+from gradwire_ops.backends.cpu.routines.blas import multiply_in_blocks
+from gradwire_ops.backends.cpu.runtime.calls import Address, Buffer, NativeCall, Scratch
 from gradwire_ops.backends.cpu.runtime.launch import kernel_calls
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.arena import aligned
 from gradwire_ops.plan.chunks import Cut, threads_for
-from gradwire_ops.plan.kernel import Rows
-from gradwire_ops.plan.rows import written_by_row
+from gradwire_ops.plan.kernel import Launch, Rows
+from gradwire_ops.plan.walks import walk_of
 
 # Then come the kernels' fields, and for each local access its position and a block's bytes.
 _HOMES, _HOME_BYTES, _KERNELS, _FIELDS, _PAIRS, _FIRST_KERNEL = range(HEADER, HEADER + 6)
@@ -45,11 +46,16 @@ class BlockOfRows(NamedTuple):
 
 def rows_calls(step: Rows, needed: Collection[Node], threads: int) -> list[NativeCall]:
     """`needed` holds the buffers that outlive the step."""
-    rows, reread = step.launches[0].extents[0], {b for one in step.launches for b in one.reads}
-    parts = [kernel_calls(one, Cut(0, step.span), threads, reread) for one in step.launches]
+    rows, reread = step.count, {buffer for one in step.steps for buffer in one.reads}
+    parts = [
+        kernel_calls(one, Cut(0, step.span * one.extents[0] // rows), threads, reread)
+        if isinstance(one, Launch)
+        else multiply_in_blocks(one, step.span, threads)
+        for one in step.steps
+    ]
     count = sum(HEADER + len(part.kernel.fields) for part in parts)
-    by_row = set().union(*map(written_by_row, step.launches))
-    places, home_bytes = {}, aligned(8 * count)
+    by_row = set().union(*(walk_of(one).finished for one in step.steps))
+    places, home_bytes = dict[Buffer, int](), aligned(8 * count)
     for buffer in step.writes:
         if buffer in by_row and buffer not in needed:
             places[buffer] = home_bytes
@@ -58,16 +64,12 @@ def rows_calls(step: Rows, needed: Collection[Node], threads: int) -> list[Nativ
     blocks, work = parts[0].kernel.chunks, sum(part.kernel.work for part in parts)
     threads = threads_for(work, blocks, threads)
     homes, kernels, pairs, first = Scratch(threads * home_bytes), [], [], 0
-    for launch, part in zip(step.launches, parts, strict=True):
+    for part in parts:
         fields = list(part.kernel.fields)
-        for slot, (local, offset, *_) in enumerate(launch.accesses):
-            if local in places:
-                at, size = (
-                    slot_at(launch.kernel.rank, slot) + START,
-                    launch.kernel.slots[slot].dtype.itemsize,
-                )
-                fields[at - HEADER] = Address(homes, places[local] + offset * size)
-                pairs += [first + at, local.nbytes // rows * step.span]
+        for at, field in enumerate(fields):
+            if isinstance(field, Address) and field.buffer in places:
+                fields[at] = Address(homes, places[field.buffer] + field.offset)
+                pairs += [first + HEADER + at, field.buffer.nbytes // rows * step.span]
         kernels.append(replace(part.kernel, fields=fields))
         first += HEADER + len(fields)
     fields = [Address(homes), home_bytes, len(kernels), count, len(pairs), *kernels, *pairs]
