@@ -18,6 +18,8 @@ from tests.server.process import Server
 SECTIONS = (
     "compute",
     "models",
+    "everyday",
+    "gradbench",
     "loops",
     "matrices",
     "catalogue",
@@ -44,7 +46,15 @@ def _options() -> argparse.Namespace:
         metavar="DIR",
         help="a checkout of an earlier release, with whose server to compare a small call's cost",
     )
+    parser.add_argument(
+        "--by-hand",
+        type=Path,
+        metavar="DIR",
+        help="GradBench's hand-written C++ programs, built: its tools/manual/bin",
+    )
     options = parser.parse_args()
+    if options.by_hand and not (options.by_hand / "gmm").is_file():
+        parser.error(f"{options.by_hand} does not hold GradBench's programs, such as gmm")
     if options.baseline and not (options.baseline / "service/gradwire").is_dir():
         parser.error(f"{options.baseline} is not a checkout of Gradwire")
     if options.baseline and "wire" not in (options.sections or SECTIONS):
@@ -70,21 +80,25 @@ def _rows(section: str, scale: float, options: argparse.Namespace) -> Iterator[R
 
         yield from matrices.rows(tenfold=not options.quick)
         return
-    from benchmarks import catalogue, compute, loops, models, sparse
+    from benchmarks import catalogue, compute, everyday, loops, models, sparse
+    from benchmarks.gradbench import suite
 
     if section in ("models", "loops"):
         yield from (models if section == "models" else loops).rows()
         return
     with Server(*_ROOMY) as server, gradwire.Client(server.url) as gw:
         if section == "catalogue":
-            yield from catalogue.rows(gw)
-            return
-        if section == "sparse":
+            yield from catalogue.rows(gw, compiled=not options.quick)
+        elif section == "everyday":
+            yield from everyday.rows(gw)
+        elif section == "gradbench":
+            yield from suite.rows(gw, options.by_hand)
+        elif section == "sparse":
             yield from sparse.sparse_rows(gw, scale)
-            return
-        yield from compute.dense_rows(gw, scale, compiled=not options.quick)
-        yield from compute.half_rows(gw, scale)
-        yield from compute.first_call_rows(gw, scale)
+        else:
+            yield from compute.dense_rows(gw, scale, compiled=not options.quick)
+            yield from compute.half_rows(gw, scale)
+            yield from compute.first_call_rows(gw, scale)
 
 
 def _print_section(section: str, options: argparse.Namespace) -> list[Row]:

@@ -1,18 +1,17 @@
-"""Value and gradient of the catalogue's models, against the faster of PyTorch and `jax.jit`."""
+"""Value and gradient of the catalogue's models, against the fastest of PyTorch, compiled or not, and JAX."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import jax
-import numpy as np
 import torch
 
 import gradwire
 from benchmarks.catalogue_models import Contest, contests
-from benchmarks.compute import compute_ms, stored
 from benchmarks.measuring import Row, medians
-from benchmarks.models import on_gradwire, on_jax, sent
+from benchmarks.models import check_agreement, on_gradwire, on_jax, sent
+from benchmarks.serving import compute_ms, stored
 
 SECTION = "catalogue"
 
@@ -33,27 +32,23 @@ def on_torch(contest: Contest) -> Callable[[], Any]:
     return compute
 
 
-def _measure(gw: gradwire.Client, contest: Contest) -> Row:
+def _measure(gw: gradwire.Client, contest: Contest, compiled: bool) -> Row:
     model = contest.model
-    with stored(gw, sent(replace(model, data=contest.sent or model.data))) as refs:
-        ours, peers = (
-            on_gradwire(model, gw, refs),
-            {"PyTorch": on_torch(contest), "jax.jit": on_jax(model)},
+    peers = {"PyTorch": on_torch(contest), "jax.jit": on_jax(model)}
+    if compiled and not model.directions:  # What it compiles has no second derivative.
+        torch.compiler.reset()
+        peers["torch.compile"] = on_torch(
+            contest._replace(in_torch=torch.compile(contest.in_torch))
         )
-        found = ours()
-        tolerance = 1e-9 if found["out"].dtype == np.float64 else 1e-3
-        for value, derivatives in (peer() for peer in peers.values()):
-            for name, want in {
-                "out": value,
-                **{f"grad_{k}": v for k, v in derivatives.items()},
-            }.items():
-                scale = np.abs(np.asarray(want)).max()
-                np.testing.assert_allclose(found[name], want, 0, tolerance * scale, err_msg=name)
+    with stored(gw, sent(replace(model, data=contest.sent or model.data))) as refs:
+        ours = on_gradwire(model, gw, refs)
+        for peer in peers.values():
+            check_agreement(ours(), peer(), 1e-9)
         times = medians({"ours": compute_ms(ours), **peers}, seconds=4)
     return Row(SECTION, model.name, times.pop("ours"), times, tuple(peers), contest.target)
 
 
-def rows(gw: gradwire.Client) -> Iterator[Row]:
+def rows(gw: gradwire.Client, compiled: bool) -> Iterator[Row]:
     with jax.enable_x64():
         for contest in contests():
-            yield _measure(gw, contest)
+            yield _measure(gw, contest, compiled)

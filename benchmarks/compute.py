@@ -4,7 +4,6 @@ import itertools
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,25 +15,11 @@ import numpy as np
 import gradwire
 from benchmarks import frameworks
 from benchmarks.measuring import Row, medians
+from benchmarks.serving import compute_ms, stored
 from benchmarks.workloads import Workload, workloads
 from gradwire_ops.backends.cpu.runtime.workers import usable_cores
 
 SECTION = "compute"
-
-
-@contextmanager
-def stored(gw: gradwire.Client, inputs: Mapping[str, Any]) -> Iterator[dict[str, gradwire.Ref]]:
-    """The inputs are on the server beforehand, as a framework's are in its memory."""
-    refs = {name: gw.put(name, tensor) for name, tensor in inputs.items()}
-    try:
-        yield refs
-    finally:
-        for ref in refs.values():
-            gw.delete(ref)
-
-
-def compute_ms(call: Callable[[], gradwire.Result]) -> Callable[[], float]:
-    return lambda: float(call().meta["compute_ms"])
 
 
 def peak_mib(call: Callable[[gradwire.Local], object]) -> float:
@@ -83,9 +68,9 @@ def _alone(gw: gradwire.Client, work: Workload) -> Row:
 
 def _compare(gw: gradwire.Client, work: Workload, compiled: bool) -> Iterator[Row]:
     peers = {"PyTorch": frameworks.torch_eager(work), "jax.jit": frameworks.jax_jit(work)}
-    rivals = tuple(peers)
     if compiled:
         peers["torch.compile"] = frameworks.torch_compile(work)
+    rivals = tuple(peers)
 
     with stored(gw, work.inputs) as refs:
         call = partial(_call, work, gw, refs)

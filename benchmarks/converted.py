@@ -16,8 +16,8 @@ import transformers
 from torch import nn
 
 import gradwire
-from benchmarks.compute import compute_ms
 from benchmarks.measuring import Row, medians
+from benchmarks.serving import compute_ms
 from gradwire.core.members import input_name
 from tests.onnx.networks import export
 from tests.server.process import Server

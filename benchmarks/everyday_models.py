@@ -96,9 +96,7 @@ scores = layer(relu(layer(x, w1)), w2)
 """
 
 
-def messages(
-    w1: Any, w2: Any, x: Any, source: Any, target: Any, strength: Any, labels: Any
-) -> Any:
+def messages(w1: Any, w2: Any, x: Any, source: Any, target: Any, strength: Any, labels: Any) -> Any:
     def layer(h: Any, w: Any) -> Any:
         h = h @ w
         return h.at[target].add(h[source] * strength[:, None])

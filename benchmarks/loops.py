@@ -11,9 +11,10 @@ import jax
 import numpy as np
 
 import gradwire
-from benchmarks.compute import compute_ms, peak_mib, stored
+from benchmarks.compute import peak_mib
 from benchmarks.loop_models import LoopModel, Maker, makers, runge_kutta, stencil
 from benchmarks.measuring import Row, geometric_mean, medians
+from benchmarks.serving import compute_ms, stored
 from gradwire_ops.program.parse import parse_program
 from tests.server.process import Server
 

@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 
 import gradwire
-from benchmarks.compute import compute_ms, stored, traced_mib
+from benchmarks.compute import traced_mib
 from benchmarks.matrix_models import SPARSE, Maker, MatrixModel, dense_models
 from benchmarks.measuring import Row, medians
+from benchmarks.serving import compute_ms, stored
 from tests.server.process import Server
 
 SECTION = "matrices"

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 import gradwire
-from benchmarks.compute import compute_ms, stored
 from benchmarks.measuring import Row, geometric_mean, medians
+from benchmarks.serving import compute_ms, stored
 from benchmarks.small_models import Model, models
 from tests.server.process import Server
 
@@ -45,10 +45,13 @@ def on_jax(model: Model) -> Callable[[], Any]:
     return lambda: jax.block_until_ready(compiled(*arguments))
 
 
-def _check_agreement(ours: Mapping[str, Any], theirs: Any) -> None:
+def check_agreement(ours: Mapping[str, Any], theirs: Any, tolerance: float = 1e-10) -> None:
+    """`theirs` is as `on_jax` gives it. In float32 the tolerance is its own."""
     value, derivatives = theirs
     for name, want in {"out": value, **{f"grad_{k}": v for k, v in derivatives.items()}}.items():
-        np.testing.assert_allclose(ours[name], want, 0, 1e-10 * np.abs(want).max(), err_msg=name)
+        share = tolerance if ours[name].dtype == np.float64 else 1e-3
+        margin = share * np.abs(np.asarray(want)).max()
+        np.testing.assert_allclose(ours[name], want, 0, margin, err_msg=name)
 
 
 def _measure(model: Model) -> tuple[Row, Row]:
@@ -63,7 +66,7 @@ def _measure(model: Model) -> tuple[Row, Row]:
         first, start = ours(), time.perf_counter()
         expected = theirs()
         their_first = 1000 * (time.perf_counter() - start)
-        _check_agreement(first, expected)
+        check_agreement(first, expected)
         times = medians({"ours": compute_ms(ours), RIVAL: theirs})
     our_first = float(first.meta["compute_ms"])
     return (

@@ -11,8 +11,9 @@ import scipy.sparse
 import torch
 
 import gradwire
-from benchmarks.compute import check_agreement, compute_ms, peak_mib, stored
+from benchmarks.compute import check_agreement, peak_mib
 from benchmarks.measuring import Row, medians
+from benchmarks.serving import compute_ms, stored
 
 SECTION = "sparse"
 

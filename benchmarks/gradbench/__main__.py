@@ -1,4 +1,7 @@
-"""Gradwire as a GradBench tool: it reads one JSON message from each line, and answers on a line."""
+"""Gradwire as a GradBench tool: it reads one JSON message from each line, and answers on a line.
+
+It starts a server, stores the inputs there, and reports the `compute_ms` of each call.
+"""
 
 import json
 import sys
@@ -7,9 +10,11 @@ from typing import Any
 
 import gradwire
 from benchmarks.gradbench.problems import MODULES, Task
+from benchmarks.serving import stored
+from tests.server.process import Server
 
 
-def respond(gw: gradwire.Local, message: Mapping[str, Any]) -> dict[str, Any]:
+def respond(gw: gradwire.Client, message: Mapping[str, Any]) -> dict[str, Any]:
     """All of the response but its id."""
     kind = message["kind"]
     if kind == "start":
@@ -34,17 +39,16 @@ def respond(gw: gradwire.Local, message: Mapping[str, Any]) -> dict[str, Any]:
         return _failure(str(error))
 
 
-def _evaluate(gw: gradwire.Local, task: Task, runs: Mapping[str, Any]) -> dict[str, Any]:
+def _evaluate(gw: gradwire.Client, task: Task, runs: Mapping[str, Any]) -> dict[str, Any]:
     """The first call compiles, and is timed under that name."""
-    call = task.call(gw, task.inputs)
-    first, times = call().meta["compute_ms"], []
-    left = 1000 * runs.get("min_seconds", 0)
-    while len(times) < max(runs.get("min_runs", 1), 1) or left > 0:
-        result = None  # A large one must go before the next is made.
+    times, left = list[float](), 1000 * runs.get("min_seconds", 0)
+    with stored(gw, task.inputs) as refs:
+        call = task.call(gw, refs)
         result = call()
-        times.append(result.meta["compute_ms"])
-        left -= times[-1]
-    named = [("compile", first), *(("evaluate", time) for time in times)]
+        while len(times) < runs.get("min_runs", 1) or left > 0:
+            times.append(call().meta["compute_ms"])
+            left -= times[-1]
+    named = [("compile", result.meta["compute_ms"]), *(("evaluate", time) for time in times)]
     timings = [{"name": name, "nanoseconds": round(1e6 * time)} for name, time in named]
     return {"success": True, "output": task.output(result), "timings": timings}
 
@@ -54,7 +58,7 @@ def _failure(error: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    with gradwire.Local() as gw:
+    with Server() as server, gradwire.Client(server.url) as gw:
         for message in map(json.loads, sys.stdin):
             print(json.dumps({"id": message["id"], **respond(gw, message)}), flush=True)
 

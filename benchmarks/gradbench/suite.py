@@ -15,11 +15,11 @@ import jax
 import numpy as np
 
 import gradwire
-from benchmarks.compute import compute_ms, stored
 from benchmarks.gradbench.in_jax import DERIVATIVES
 from benchmarks.gradbench.problems import MODULES, Task
 from benchmarks.gradbench.samples import Sample, samples
 from benchmarks.measuring import Row, geometric_mean, medians
+from benchmarks.serving import compute_ms, stored
 
 SECTION = "gradbench"
 JAX, BY_HAND = "jax.jit", "C++"

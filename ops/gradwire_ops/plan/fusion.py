@@ -42,7 +42,9 @@ def fuse(outputs: Sequence[Node], abilities: Abilities) -> Plan:
 
 
 def _plan_body(abilities: Abilities, body: Body, arguments: Sequence[View]) -> Plan:
-    body = with_batch_kernels(with_loop_kernels(body), abilities.reorders) if abilities.fuses else body
+    body = (
+        with_batch_kernels(with_loop_kernels(body), abilities.reorders) if abilities.fuses else body
+    )
     given = dict(zip(body.parameters, arguments, strict=True))
     plan_loop_once = cache(partial(plan_loop, plan_body=partial(_plan_body, abilities)))
     fused = partial(_fused, body.results, given, plan_loop_once)

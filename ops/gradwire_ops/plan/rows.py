@@ -89,7 +89,10 @@ def _can_join(run: Sequence[Walk], walk: Walk) -> bool:
     if walk.rows != rows and not (is_merged and any(walk.apart & one.finished for one in run)):
         return False
     for earlier in run:
-        if not set(earlier.step.writes).intersection(walk.step.reads) <= earlier.finished & walk.apart:
+        if (
+            not set(earlier.step.writes).intersection(walk.step.reads)
+            <= earlier.finished & walk.apart
+        ):
             return False
     span = _span(longer)
     fewest = _FEWEST_FOR_BLAS if any(isinstance(x.step, LibraryCall) for x in longer) else 1

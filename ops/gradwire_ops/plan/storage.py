@@ -1,7 +1,7 @@
 """Decides which nodes get a buffer. All others are computed inside the kernels that use them.
 
 A node is stored if it is an input, an output, a reduction, or the operand or result of a library
-call or a loop; if a reshape regroups it or a gather reads it; if it reads what is later
+call or a loop; if a reshape regroups it beyond strides or a gather reads it; if it reads what is later
 overwritten; or if recomputing it would cost too much.
 """
 
@@ -35,6 +35,8 @@ _LOAD_COST = 3
 _WORTH_STORING = 48
 _MOST_UNDER_BROADCAST = 24
 _MOST_UNDER_VIEW = 128
+# What one step of a loop stores is usually read from the cache.
+_MOST_UNDER_VIEW_IN_A_STEP = 64
 # In elements: enough to repay a kernel of its own.
 _LARGE = 2**14
 # Compile time grows faster than a kernel's length.
@@ -70,6 +72,8 @@ class Storage:
         }
         self.costs: dict[Node, int] = {}
         self.abilities = abilities
+        is_cached = given and abilities.reorders
+        self._most_under_view = _MOST_UNDER_VIEW_IN_A_STEP if is_cached else _MOST_UNDER_VIEW
         self._row_major = self._needing_row_major(outputs)
         for node in self.order:
             self._store_what_it_needs(node)
@@ -116,6 +120,11 @@ class Storage:
         return found
 
     def _store(self, node: Node) -> None:
+        if is_regrouping(node):  # No kernel computes one, but it can be a view of a copy.
+            flat = self._make_contiguous(node.inputs[0])
+            self.views[node] = flat._replace(shape=node.shape, strides=row_major(node.shape))
+            self._makers[node] = self.maker(node.inputs[0])
+            return
         self.stored.add(node)
         self.views[node], self._makers[node] = self.layout(node), node
 
@@ -152,11 +161,16 @@ class Storage:
         elif node.op.form is Form.GATHER:
             self._make_table(node.inputs[0], node.shape[0])
         elif is_regrouping(node):
-            flat = self._make_contiguous(node.inputs[0])
-            self.views[node] = flat._replace(shape=node.shape, strides=row_major(node.shape))
-            self._makers[node] = self.maker(node.inputs[0])
+            self._regroup(node)
         elif _is_strided_view(node) and node.inputs[0] in self.views:
             self._derive_view(node)
+
+    def _regroup(self, node: Node) -> None:
+        source = self.views.get(node.inputs[0])
+        if source and not source.is_contiguous and (view := source.reshaped(node.shape)):
+            self.views[node], self._makers[node] = view, self.maker(node.inputs[0])
+        else:
+            self._store(node)
 
     def _derive_view(self, node: Node) -> None:
         index_map = source_map(node, identity_map(node.shape))
@@ -214,7 +228,7 @@ class Storage:
             checkpoint()
             inputs = () if self.is_library(node) else node.inputs
             if node.op.form is Form.VIEW:
-                if sum(cone_of(inputs[0]).values()) > _most_under(node):
+                if sum(cone_of(inputs[0]).values()) > _most_under(node, self._most_under_view):
                     self._store(inputs[0])
                 # Under another index map, nothing is shared with other uses of the same nodes.
                 cone = {node: 1 + sum(cone_of(inputs[0]).values())}
@@ -240,7 +254,7 @@ def own_cost(node: Node) -> int:
     return 4 * _LOAD_COST if node.op.form is Form.GATHER else bool(node.inputs)
 
 
-def _most_under(view: Node) -> int:
+def _most_under(view: Node, usual: int) -> int:
     """The cost above which a view's input is stored, since each position would compute it."""
     source = view.inputs[0]
     if view.op is BROADCAST:
@@ -251,7 +265,7 @@ def _most_under(view: Node) -> int:
     if view.op is WINDOWS and view.size > source.size:
         return _LOAD_COST
     share = source.size / view.size if view.op is PAD else 1
-    return max(_MOST_UNDER_BROADCAST, int(_MOST_UNDER_VIEW * share**2))
+    return max(_MOST_UNDER_BROADCAST, int(usual * share**2))
 
 
 def _is_strided_view(node: Node) -> bool:

@@ -48,6 +48,20 @@ class View(NamedTuple):
             )
         )
 
+    def reshaped(self, shape: Shape) -> "View | None":
+        """The same elements in another shape, if strides can say where those lie."""
+        axes = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] > 1]
+        strides, left, stride = list[int](), 1, 1
+        for extent in reversed(shape):
+            while left % extent:  # The next axis must go on where what is left of this one ends.
+                more, step = axes.pop()
+                if left > 1 and step != left * stride:
+                    return None
+                left, stride = left * more, stride if left > 1 else step
+            strides.append(stride)
+            left, stride = left // extent, stride * extent
+        return View(self.buffer, shape, self.offset, tuple(reversed(strides)))
+
     def through(self, index_map: IndexMap, shape: Shape) -> "View":
         """The view that a loop over `shape` sees."""
         offset, strides = self.offset, [0] * len(shape)

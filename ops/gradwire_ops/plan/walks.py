@@ -40,8 +40,10 @@ def is_thin_product(step: Step) -> bool:
         return False
     *others, longest = sorted(_extents(step))
     is_small = prod(others) * step.node.dtype.itemsize <= _LARGEST_SHARED
-    return is_small and all(view.buffer.size <= _MOST_ROWS for view in step.operands) and (
-        others[-1] < longest <= _MOST_ROWS
+    return (
+        is_small
+        and all(view.buffer.size <= _MOST_ROWS for view in step.operands)
+        and (others[-1] < longest <= _MOST_ROWS)
     )
 
 
@@ -78,7 +80,9 @@ def _of_product(call: LibraryCall) -> Walk:
         (_flipped(a), b, c),
     ][longest]
     walked = {view.buffer for view in along}
-    mixed = {x.buffer for x in along if not _keeps_to_row(x.buffer.size, x.offset, x.shape, x.strides)}
+    mixed = {
+        x.buffer for x in along if not _keeps_to_row(x.buffer.size, x.offset, x.shape, x.strides)
+    }
     apart, most = walked - mixed - {shared.buffer}, MOST_CHUNKS
     if shared is c:
         most = min(most, (prod(a.shape) + prod(b.shape)) // (_TABLE_SHARE * c.buffer.size))

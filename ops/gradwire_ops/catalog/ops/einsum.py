@@ -12,10 +12,8 @@ from gradwire_ops.catalog.declaring.attrs import Attr
 from gradwire_ops.catalog.declaring.declaration import Operand, Sample
 from gradwire_ops.catalog.declaring.families import Family, finish_reduction
 from gradwire_ops.catalog.declaring.operands import Dense, unify
-from gradwire_ops.catalog.ops.indexing import take_jointly
 from gradwire_ops.errors import InvalidRequestError, ShapeMismatchError, quoted
 from gradwire_ops.graph.node import Node
-from gradwire_ops.primitives.leaves import iota
 from gradwire_ops.primitives.matmul import matmul
 from gradwire_ops.primitives.views import broadcast, reshape, slice_axis, sum_over, transpose
 from gradwire_ops.tensor.dtypes import ALL
@@ -121,7 +119,9 @@ def _diagonal(factor: _Factor, extents: dict[str, int]) -> _Factor:
         if count > 1:  # Once those axes are one, it is a slice with a step.
             order = sorted(range(len(labels)), key=lambda axis: labels[axis] == label)
             labels, extent = (*(other for other in labels if other != label), label), extents[label]
-            flat = reshape(transpose(node, order), [*(extents[k] for k in labels[:-1]), extent**count])
+            flat = reshape(
+                transpose(node, order), [*(extents[k] for k in labels[:-1]), extent**count]
+            )
             node = slice_axis(flat, flat.ndim - 1, 0, None, sum(extent**n for n in range(count)))
     return _Factor(node, labels)
 

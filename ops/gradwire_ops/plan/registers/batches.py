@@ -9,20 +9,23 @@ from contextlib import suppress
 from itertools import groupby
 from math import prod
 
+import numpy as np
+
 from gradwire_ops.graph.body import Body
 from gradwire_ops.graph.node import Graph, Node
 from gradwire_ops.graph.primitive import RESULT, Form
 from gradwire_ops.plan.layout import LONG
 from gradwire_ops.plan.registers.assembly import LONGEST_STEP, assembled, length_of
-from gradwire_ops.plan.registers.builder import LoopBuilder
+from gradwire_ops.plan.registers.builder import LoopBuilder, Value
 from gradwire_ops.plan.registers.linalg import FACTORISATIONS
 from gradwire_ops.plan.registers.memory import Memory
 from gradwire_ops.plan.registers.rows import RowAxes, UnsuitableError, require
 from gradwire_ops.primitives.arithmetic import COPY
 from gradwire_ops.primitives.indexing import GATHER
 from gradwire_ops.primitives.joining import CONCAT
-from gradwire_ops.primitives.leaves import CONSTANT, IOTA, QUANTITY
+from gradwire_ops.primitives.leaves import CONSTANT, IOTA, QUANTITY, refilled
 from gradwire_ops.primitives.matmul import MATMUL
+from gradwire_ops.primitives.views import SUM
 from gradwire_ops.tensor.dense import Shape
 from gradwire_ops.transforms.lower import MOST_LOWERED
 
@@ -30,7 +33,7 @@ from gradwire_ops.transforms.lower import MOST_LOWERED
 _MANY_MATRICES, _LARGEST_ORDER = 64, 6
 _MOST_IN_A_ROW = _LARGEST_ORDER**3
 # With no factorisation, it takes so many rows to repay compiling, and so many sums within them.
-_MANY_ROWS, _SEVERAL_SUMS = 2**13, 3
+_MANY_ROWS, _SEVERAL_SUMS = 2**13, 2
 _MOST_BATCHES = 2
 
 
@@ -52,8 +55,8 @@ def _is_tiny(node: Node) -> bool:
 
 
 def _batch_of_sum(node: Node) -> Shape:
-    """Its one long axis, if it ends a kernel by reducing or joining along short ones."""
-    if node.op.form is not Form.REDUCTION and node.op is not CONCAT:
+    """Its one long axis, if it sums within tiny matrices. Other kernels do well with vectors."""
+    if node.op is not SUM or sum(1 < n < LONG for n in node.inputs[0].shape) < 2:
         return ()
     long, before = (tuple(n for n in x.shape if n >= LONG) for x in (node, node.inputs[0]))
     return long if long == before and len(long) == 1 and long[0] >= _MANY_ROWS else ()
@@ -83,8 +86,7 @@ class _Batch:
         return Body(*(tuple(map(self._made.__getitem__, part)) for part in ends))
 
     def _classify(self, node: Node) -> None:
-        is_leaf = node.op in (CONSTANT, IOTA, QUANTITY)
-        if is_leaf or (node.inputs and self._constants.issuperset(node.inputs)):
+        if node.op in (CONSTANT, IOTA) or (node.inputs and self._constants.issuperset(node.inputs)):
             if node.op.form in (Form.LEAF, Form.VIEW, Form.ELEMENTWISE) and self._fits(node):
                 self._constants.add(node)
                 return
@@ -178,9 +180,16 @@ class _Batch:
         require(length <= LONGEST_STEP and sources and results)
 
         builder = LoopBuilder(self._rows)
-        given, stored = ([Memory.like(x) for x in nodes] for nodes in (sources, results))
+        inputs, given = dict[Memory, Node](), list[Value]()
+        for source in sources:
+            # A size is read as one number, so that another compiles nothing.
+            is_size, made = source.op is QUANTITY and source not in tables, self._made[source]
+            made = refilled(made, ()) if is_size else made
+            inputs[memory := Memory.like(made)] = made
+            one = self._rows.one_row(source.shape) if is_size else ()
+            given.append(np.broadcast_to(builder.in_registers(memory), one) if is_size else memory)
+        stored = list(map(Memory.like, results))
         for memory, value in zip(stored, builder.step(part, given), strict=True):
             builder.accesses.store(memory, memory.whole, builder.in_registers(value))
-        inputs = {memory: self._made[x] for memory, x in zip(given, sources, strict=True)}
         kernel = assembled(builder, cause, inputs, [], stored, length)
         return dict(zip(results, kernel.parts, strict=False))

@@ -33,12 +33,14 @@ EFFECTS = ("store", "begin", "counter", "carried", "while", "end", "check")
 class Place(NamedTuple):
     """Element `offset + row * row_stride` of a buffer, in which a complex number counts as two.
 
+    On a processor, `planes` times the number of rows is added, which keeps that out of the code.
     `buffer` is a position among the node's inputs, followed by its results.
     """
 
     buffer: Any
     offset: int
     row_stride: int
+    planes: int = 0
 
 
 class LoopKernel(NamedTuple):

@@ -31,7 +31,9 @@ def run_loop(machine: "Machine", loop: Repetition, stream: Stream, place: str) -
     lengths = list(map(length_of, stream.lists))
     one_step = partial(take_step, machine, loop, stream)
     cause = machine.must_unroll.get(place, "")
-    is_short = stream.is_short or (loop.lists_items and type(stream.count) is int and stream.limit <= _COMPONENTS)
+    is_short = stream.is_short or (
+        loop.lists_items and type(stream.count) is int and stream.limit <= _COMPONENTS
+    )
     may_trace = not cause and not is_short
     while may_trace and stream.limit - done > 1 and frame.broken.value is not True:
         try:

@@ -9,8 +9,8 @@ from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Loop
 from gradwire_ops.backends.cpu.codegen.instructions import compute, literal
 from gradwire_ops.backends.cpu.codegen.memory import (
     Apart,
-    lane_indices,
     first_lanes,
+    lane_indices,
     lane_numbers,
     load,
     memory_type,
@@ -153,6 +153,8 @@ class _Renderer:
         e, element = self.e, memory_type(instruction.dtype)
         place: Place = instruction.subject
         pointer = e.argument(BUFFERS + place.buffer, "ptr")
+        if place.planes:
+            pointer = e.advance(pointer, element, e.binary("mul", e.argument(ROWS), place.planes))
         is_strided = place.row_stride not in (0, 1) and not any(x.lanes for x in index)
         if is_strided and self.mask and not e.target.has_lane_masks:
             rows = lane_indices(e, self.row, self.left)
@@ -161,7 +163,9 @@ class _Renderer:
                 [e.binary("mul", row, place.row_stride) for row in rows],
                 *([x] * e.lanes for x in (*index, integer(place.offset))),
             ):
-                places = [e.advance(at, element, x) for at, x in zip(places, distances, strict=True)]
+                places = [
+                    e.advance(at, element, x) for at, x in zip(places, distances, strict=True)
+                ]
             return Apart(places)
         if place.row_stride:
             pointer = e.advance(pointer, element, e.binary("mul", self.row, place.row_stride))

@@ -294,7 +294,9 @@ class _Renderer:
             totals.update(zip(sinks, after, strict=True))
         return list(totals.values())
 
-    def _add_to_table(self, total: Total, place: Value | Apart, value: Value, mask: Value | None) -> None:
+    def _add_to_table(
+        self, total: Total, place: Value | Apart, value: Value, mask: Value | None
+    ) -> None:
         so_far = load(self.e, place, value.element, value.lanes, mask)
         store(self.e, place, total.combined(self.e, so_far, value), mask)
 

@@ -88,5 +88,7 @@ def _split(e: Emitter, value: Value) -> tuple[Value, Value]:
 
 def _shifted(e: Emitter, value: Value, places: Value) -> Value:
     link("ldexp")
-    within = e.intrinsic("smin", e.intrinsic("smax", places, integer(-_FURTHEST)), integer(_FURTHEST))
+    within = e.intrinsic(
+        "smin", e.intrinsic("smax", places, integer(-_FURTHEST)), integer(_FURTHEST)
+    )
     return e.call("ldexp", value, value, e.convert("trunc", within, "i32"))

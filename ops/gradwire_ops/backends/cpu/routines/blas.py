@@ -118,7 +118,9 @@ def multiply_in_blocks(call: LibraryCall, span: int, threads: int) -> KernelCall
     whole = Tiling.whole(call.node)
     longest = whole.extents.index(max(whole.extents))
     blocks = -(-whole.extents[longest] // span)
-    calls = _in_tiles(call, whole.cut(longest, blocks), threads, blocks if longest == 2 else 1, span)
+    calls = _in_tiles(
+        call, whole.cut(longest, blocks), threads, blocks if longest == 2 else 1, span
+    )
     assert calls is not None
     return calls
 
@@ -129,7 +131,9 @@ def _in_tiles(
     """Given a `span`, an axis is cut into pieces of that length, and not evenly."""
 
     def axis(extent: int, spans: int, in_a: int, in_b: int, in_c: int) -> _Axis:
-        return _Axis(extent, spans, in_a, in_b, in_c, span * spans if span and spans > 1 else extent)
+        return _Axis(
+            extent, spans, in_a, in_b, in_c, span * spans if span and spans > 1 else extent
+        )
 
     node, (a, b), (c,) = call.node, call.operands, call.results
     *batch_spans, m_spans, n_spans, k_spans = tiling.counts
@@ -169,7 +173,9 @@ def _in_tiles(
     ]
     chunks = results * m_spans * n_spans * prod(batch_spans)
     work = _multiply_adds(node) * BLAS_COSTS[node.dtype] + prod(batch) * _MATRIX_COST
-    return KernelCalls([], NativeCall(Product(n == 1), fields, work, chunks, min(threads, chunks)), after)
+    return KernelCalls(
+        [], NativeCall(Product(n == 1), fields, work, chunks, min(threads, chunks)), after
+    )
 
 
 def _multiply_adds(node: Node) -> int:

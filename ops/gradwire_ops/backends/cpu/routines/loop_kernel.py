@@ -7,8 +7,9 @@ from gradwire_ops.backends.cpu.runtime.calls import Address, NativeCall
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.errors import RefusalError
 from gradwire_ops.plan.chunks import CHUNK_WORK, threads_for
-from gradwire_ops.plan.kernel import LibraryCall
-from gradwire_ops.plan.registers.kernel import refusal_in
+from gradwire_ops.plan.kernel import Instruction, LibraryCall
+from gradwire_ops.plan.registers.kernel import Place, refusal_in
+from gradwire_ops.plan.registers.memory import MOST_REGISTERS
 from gradwire_ops.tensor.dense import Array
 
 _WIDEST_VECTOR = 16
@@ -30,4 +31,22 @@ def run_loop_kernel(call: LibraryCall, workers: Workers) -> list[NativeCall]:
 
     fields = rows, span * _WIDEST_VECTOR, *buffers
     threads = threads_for(work, chunks, workers.count)
-    return [NativeCall(LoopSource(code, rows > 1), fields, work, chunks, threads, refusal)]
+    return [
+        NativeCall(
+            LoopSource(_for_any_count(code, rows), rows > 1), fields, work, chunks, threads, refusal
+        )
+    ]
+
+
+def _for_any_count(code: Sequence[Instruction], rows: int) -> tuple[Instruction, ...]:
+    """An offset beyond one row's elements has stepped over whole planes of rows."""
+
+    def restated(one: Instruction) -> Instruction:
+        if not (
+            isinstance(one.subject, Place) and one.subject.row_stride and rows > MOST_REGISTERS
+        ):
+            return one
+        planes, offset = divmod(one.subject.offset, rows)
+        return one._replace(subject=one.subject._replace(offset=offset, planes=planes))
+
+    return tuple(map(restated, code))

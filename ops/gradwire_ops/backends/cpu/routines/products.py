@@ -60,7 +60,9 @@ class Products(NamedTuple):
 class _Lane:
     def __init__(self, e: Emitter, source: Products, number: Value) -> None:
         self._e, self._source, self._length = e, source, e.argument(_LENGTH)
-        self._outer, self._column = (e.binary(op, number, e.argument(_WIDTH)) for op in ("udiv", "urem"))
+        self._outer, self._column = (
+            e.binary(op, number, e.argument(_WIDTH)) for op in ("udiv", "urem")
+        )
         self._nothing = [ABSENT] * (2**source.directions - 1)
 
     def write_products(self) -> None:
@@ -114,7 +116,9 @@ class _Lane:
 
     def _kept(self, index: Value) -> list[Value]:
         e, words = self._e, _WORDS * 2**self._source.directions
-        own = e.advance(e.argument(_KEPT, "ptr"), "i8", e.binary("mul", THREAD, e.argument(_KEPT_BYTES)))
+        own = e.advance(
+            e.argument(_KEPT, "ptr"), "i8", e.binary("mul", THREAD, e.argument(_KEPT_BYTES))
+        )
         row = e.place(own, e.binary("mul", index, words))
         return [e.place(row, at) for at in range(words)]
 

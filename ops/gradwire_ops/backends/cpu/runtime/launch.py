@@ -1,7 +1,6 @@
 """A launch as native calls: its kernel, between those that fill and combine its tables."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 from gradwire_ops.backends.cpu.codegen.accumulators import Total
 from gradwire_ops.backends.cpu.codegen.arguments import AxisFields

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from gradwire_ops.backends.cpu.codegen.arguments import FUNCTION, HEADER, SIZE, START, slot_at
+from gradwire_ops.backends.cpu.codegen.arguments import FUNCTION, HEADER, SIZE
 from gradwire_ops.backends.cpu.codegen.emitter import Emitter
 from gradwire_ops.backends.cpu.codegen.values import ARGS, CHUNK, THREAD, integer
 from gradwire_ops.backends.cpu.routines.blas import multiply_in_blocks
