@@ -83,7 +83,7 @@ class CpuExecutable:
             if isinstance(stage, HostCall):
                 self._call_numpy(stage, regions)
             else:
-                pool = self._workers.helpers.address if stage.tape.is_shared else 0
+                pool = self._workers.helpers.address if stage.tape.helpers else 0
                 arguments = next(tapes), self._pack(*map(id, regions)), pool
                 if self._callbacks:
                     with answering(partial(self._answer, regions)):

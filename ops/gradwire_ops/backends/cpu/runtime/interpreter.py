@@ -4,7 +4,8 @@ A tape is a header, the fields of all its steps, and then pairs of a field and a
 copies the fields to a frame, and adds to each of those in a pair the address of its region.
 
 A step with several threads is offered to idle helpers, and the caller starts on it at once. It
-then withdraws the offers that were not taken, so it never waits for a helper to wake.
+then withdraws the offers that were not taken, so it never waits for a helper to wake. Those that a
+tape will need are woken when it starts.
 """
 
 import ctypes
@@ -21,22 +22,25 @@ from gradwire_ops.backends.cpu.codegen.arguments import (
     THREADS,
     leave_if_stopped,
 )
-from gradwire_ops.backends.cpu.codegen.emitter import Emitter
+from gradwire_ops.backends.cpu.codegen.emitter import Emitter, Loop
 from gradwire_ops.backends.cpu.codegen.jit import Compiled, Function, host_target
 from gradwire_ops.backends.cpu.codegen.values import ARGS, CHUNK, THREAD, Value, integer
 
-FRAME_REGION, FRAME_OFFSET, STEPS, FIELDS, PAIRS, TAPE_HEADER = range(6)
+FRAME_REGION, FRAME_OFFSET, STEPS, FIELDS, PAIRS, HELPERS_WANTED, TAPE_HEADER = range(7)
 # The pool is rows of a cache line each: one of its own, and one for each helper.
 ROW = 8
 HELPERS, NAP_LOCK = range(2)
 # `JOB` is 0, a step that is offered, or 1 more than the step that was taken.
-JOB, ASLEEP, DISMISSED, LOCK = range(4)
+# `EXPECTED` counts the tapes now running that will have work for this helper.
+JOB, ASLEEP, DISMISSED, LOCK, EXPECTED = range(5)
 NO_FAILURE = -1
 # A step with this many chunks holds others, and is given the pool in place of a thread's number.
 HOLDS_STEPS = 0
 
 # About 50 microseconds, which is what falling asleep and being woken would take.
 _SPINS = 2048
+# So many times as long, while the caller takes the short steps between those that it shares.
+_PATIENCE = 8
 _NAP_MICROSECONDS = 50
 
 
@@ -91,7 +95,13 @@ def _run(e: Emitter) -> None:
         position = e.field(pair, 0)
         moved = e.binary("add", e.field(frame, position), address(e.field(pair, 1)))
         e.set_field(frame, position, moved)
+    with e.loop(integer(0), e.argument(HELPERS_WANTED), 1) as loop:
+        row = _row(e, e.convert("inttoptr", pool, "ptr"), loop.index)
+        _update(e, "add", row, EXPECTED, integer(1))
+        e.run("wake", row)
     refused = e.run("steps", frame, e.argument(STEPS), pool)
+    with e.loop(integer(0), e.argument(HELPERS_WANTED), 1) as loop:
+        _update(e, "sub", _row(e, e.convert("inttoptr", pool, "ptr"), loop.index), EXPECTED, integer(1))
     e.effect("fence seq_cst")  # Stores that bypass the cache are weakly ordered.
     e.leave_if(e.binary("icmp ne", refused, 0), refused)
 
@@ -175,7 +185,12 @@ def _wait_for_job(e: Emitter) -> None:
             "icmp ne", e.binary("or", _read(e, ARGS, JOB), _read(e, ARGS, DISMISSED)), 0
         )
 
-    with e.loop(integer(0), integer(_SPINS), 1):
+    def is_patient(loop: Loop) -> Value:
+        is_expected = e.binary("icmp ne", _read(e, ARGS, EXPECTED), 0)
+        spins = e.select(is_expected, integer(_PATIENCE * _SPINS), integer(_SPINS))
+        return e.binary("icmp slt", loop.index, spins)
+
+    with e.loop(integer(0), is_patient, 1):
         e.leave_if(has_news())
         _pause(e)
     _update(e, "xchg", ARGS, ASLEEP, integer(1))

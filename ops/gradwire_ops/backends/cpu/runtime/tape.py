@@ -28,7 +28,7 @@ class Tape:
         self._functions: list[tuple[int, Source]] = []
         for call in calls:
             self._write(call)
-        self.is_shared = any(call.threads > 1 for _, call in self._starts)
+        self.helpers = max((call.threads - 1 for _, call in self._starts), default=0)
         self.frame = Scratch(8 * len(self._fields))
 
     @property
@@ -45,7 +45,7 @@ class Tape:
             region, offset = places[buffer]
             fields[position] += offset
             pairs += position, region
-        header = [*places[self.frame], len(self.calls), len(fields), len(pairs)]
+        header = [*places[self.frame], len(self.calls), len(fields), len(pairs), self.helpers]
         assert len(header) == TAPE_HEADER
         return np.array([*header, *fields, *pairs], INT64).tobytes()
 
