@@ -13,7 +13,7 @@ from gradwire_ops.plan.kernel import Access, Launch, Sink
 from gradwire_ops.plan.layout import LONG
 from gradwire_ops.plan.loops import simplified_launch
 from gradwire_ops.plan.scalars import Code, Parts
-from gradwire_ops.plan.storage import Storage, own_cost
+from gradwire_ops.plan.storage import Storage
 from gradwire_ops.plan.strided import (
     ZERO,
     Coordinate,
@@ -153,7 +153,7 @@ class KernelBuilder:
                 if earlier is not self:
                     earlier.store(node)
                     return self._load(self._storage.layout(node), index_map, guard)
-        self._cost += own_cost(node)
+        self._cost += self._storage.time_of(node)
         if node.inputs:  # A constant is shared with wherever it was first written.
             self._origins.add(node.origin)
         if node.op is CONSTANT:

@@ -2,6 +2,7 @@
 
 from math import prod
 
+from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.kernel import Kernel, Launch, Stride
 from gradwire_ops.plan.layout import LONG
 from gradwire_ops.tensor.dtypes import FLOAT64, FLOATS
@@ -11,6 +12,7 @@ from gradwire_ops.tensor.dtypes import FLOAT64, FLOATS
 _GATHER_COST, _SCATTER_COST = 5, 9
 # For each short row: starting and masking it, and folding a vector to a scalar.
 _ROW_COST, _FOLDING_COST = 12, 12
+_OWN_CACHE, _BYTE_COST = 2**20, 3
 
 
 def is_double(kernel: Kernel) -> bool:
@@ -29,6 +31,16 @@ def work_of(launch: Launch) -> int:
         -(-inner // lanes) * launch.cost + _ROW_COST + len(launch.accesses) + _FOLDING_COST * folds
     )
     return prod(outer) * per_row * LONG + scattered_work(launch)
+
+
+def traffic_of(launch: Launch) -> int:
+    """What it takes beside its work to move the buffers that outgrow a core's own cache."""
+    reached: dict[Node, int] = {}
+    for slot, (buffer, _, strides, _) in zip(launch.kernel.slots, launch.accesses, strict=True):
+        if buffer is not None:
+            moving = (extent for extent, stride in zip(launch.extents, strides, strict=True) if stride)
+            reached[buffer] = max(reached.get(buffer, 0), prod(moving) * slot.dtype.itemsize)
+    return _BYTE_COST * sum(nbytes for nbytes in reached.values() if nbytes >= _OWN_CACHE)
 
 
 def scattered_work(launch: Launch) -> int:

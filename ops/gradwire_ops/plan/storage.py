@@ -88,10 +88,14 @@ class Storage:
         return node.op.form in (Form.LIBRARY, Form.HOST, Form.LOOP) or is_left_to_numpy(node)
 
     def is_worth_keeping(self, node: Node) -> bool:
-        """From one kernel for the next. On a processor, any function of doubles is."""
+        """From one kernel for the next."""
+        return self.time_of(node) >= _WORTH_STORING or self.costs[node] > _WORTH_STORING
+
+    def time_of(self, node: Node) -> int:
+        """Its own cost. On a processor, a function of doubles has a much longer series."""
         is_function = isinstance(node.op, Elementwise) and node.op.from_libm
         is_slow = is_function and node.dtype == FLOAT64 and self.abilities.reorders
-        return is_slow or self.costs[node] > _WORTH_STORING
+        return own_cost(node) * (3 if is_slow else 1)
 
     def maker(self, node: Node) -> Node:
         """The stored node whose step fills the buffer that `node` is read from."""

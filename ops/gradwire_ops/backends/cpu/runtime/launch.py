@@ -9,7 +9,7 @@ from gradwire_ops.backends.cpu.routines.tables import Table
 from gradwire_ops.backends.cpu.runtime.calls import Address, KernelCalls, NativeCall
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.chunks import Cut, Route, choose_cut, threads_for
-from gradwire_ops.plan.costs import work_of
+from gradwire_ops.plan.costs import traffic_of, work_of
 from gradwire_ops.plan.kernel import Launch, Stride
 from gradwire_ops.tensor.dtypes import COMPLEXES
 
@@ -54,7 +54,7 @@ def kernel_calls(
         before.append(table.filling(threads))
         after.append(table.combining(start, threads, is_half=halves > 1))
     source = KernelSource(kernel._replace(slots=tuple(slots)))
-    work = work_of(launch)
+    work = work_of(launch) + traffic_of(launch)
     call = NativeCall(source, fields, work, chunks, threads_for(work, chunks, threads))
     return KernelCalls(before, call, after)
 
