@@ -1,4 +1,4 @@
-"""Value and gradient of the catalogue's models, against the fastest of PyTorch, compiled or not, and JAX."""
+"""Value and gradient of the catalogue's models, against the best of PyTorch and JAX."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

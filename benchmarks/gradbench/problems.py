@@ -1,4 +1,4 @@
-"""Each of GradBench's functions as a call: from its input to tensors, and from results to output."""
+"""Each of GradBench's functions as a call: its input as tensors, and results as its output."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -139,7 +139,7 @@ def ba(given: Mapping[str, Any]) -> dict[str, Task]:
 
 
 def _in_blocks(misses: Any, doubts: Any) -> dict[str, Any]:
-    """The first 30 numbers and the last of each array of a CSR of one matrix above the other.
+    """The first 30 numbers and the last of each CSR array, for one matrix above the other.
 
     That has 15 entries in each row of the first, where the pattern has 14: a miss depends on only one
     coordinate of the principal point.

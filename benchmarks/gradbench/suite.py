@@ -1,4 +1,4 @@
-"""GradBench's derivatives against `jax.jit`, and against its hand-written C++ where that is given."""
+"""GradBench's derivatives against `jax.jit`, and its hand-written C++ where that is given."""
 
 import json
 import statistics

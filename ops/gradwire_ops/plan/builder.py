@@ -212,7 +212,7 @@ class KernelBuilder:
             stop = before + extent
             if extent == padded:
                 continue
-            # A processor needs no test where all ranges hold, so a sliver is put by what is beside it.
+            # Tests cost nothing where all hold, so a sliver is told by the range beside it.
             if not (self._storage.abilities.reorders and padded >= LONG and 2 * extent < padded):
                 tests = [self._within(at, before, stop)]
             elif before < padded - stop:

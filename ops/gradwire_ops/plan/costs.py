@@ -38,7 +38,9 @@ def traffic_of(launch: Launch) -> int:
     reached: dict[Node, int] = {}
     for slot, (buffer, _, strides, _) in zip(launch.kernel.slots, launch.accesses, strict=True):
         if buffer is not None:
-            moving = (extent for extent, stride in zip(launch.extents, strides, strict=True) if stride)
+            moving = (
+                extent for extent, stride in zip(launch.extents, strides, strict=True) if stride
+            )
             reached[buffer] = max(reached.get(buffer, 0), prod(moving) * slot.dtype.itemsize)
     return _BYTE_COST * sum(nbytes for nbytes in reached.values() if nbytes >= _OWN_CACHE)
 

@@ -140,7 +140,7 @@ class LibraryCall:
 class Rows:
     """Kernels and matrix products over `count` rows. All run on `span` rows, then on the next.
 
-    A kernel's first axis has a multiple of that extent, and a product's longest axis has it.
+    A kernel's first axis has a multiple of that extent, and a product's `axis_of_rows` has it.
     """
 
     steps: tuple[Launch | LibraryCall, ...]

@@ -16,9 +16,12 @@ from gradwire_ops.plan.walks import Walk, is_thin_product, walk_of
 
 # A block stays in a core's own cache.
 _BLOCK_BYTES = 256 * 2**10
+# One row may take more, since a step needs only some of its buffers.
+_LARGEST_ROW = 2**20
 # A smaller tensor is in the cache anyway when the next kernel reads it.
 _WORTH_BLOCKING = 2**20
 _MOST_STEPS = 16
+_FEWEST_ROWS = 16
 # In elements: a kernel that takes so little memory may be moved out of a run's way.
 _SLIGHT = 2**14
 # With fewer rows in a block, BLAS spends its time on the matrix that they share.
@@ -75,14 +78,18 @@ def _joined(run: Sequence[Walk]) -> Sequence[Step]:
     passes = Counter(buffer for one in run for buffer in one.walked)
     saves = any(count > 1 and buffer.nbytes >= _WORTH_BLOCKING for buffer, count in passes.items())
     steps = tuple(one.step for one in run)
-    return [Rows(steps, run[0].rows, _span(run))] if saves else steps
+    # A block cannot split a row, so with few threads would go idle, as they do in a batch anyway.
+    has_batch = any(isinstance(step, LibraryCall) and step.node.ndim > 2 for step in steps)
+    if saves and (has_batch or run[0].rows >= ENOUGH_CHUNKS):
+        return [Rows(steps, run[0].rows, _span(run))]
+    return steps
 
 
 def _can_join(run: Sequence[Walk], walk: Walk) -> bool:
     first, rows, longer = run[0].step, run[0].rows, [*run, walk]
     if (isinstance(first, Launch) and first.kernel.rank == 1) or len(longer) > _MOST_STEPS:
         return False
-    if rows < ENOUGH_CHUNKS:  # A block cannot split a row, so threads would go idle.
+    if rows < _FEWEST_ROWS:
         return False
     # A kernel's first axis may have merged with its next.
     is_merged = isinstance(walk.step, Launch) and walk.rows % rows == 0
@@ -95,7 +102,8 @@ def _can_join(run: Sequence[Walk], walk: Walk) -> bool:
         ):
             return False
     span = _span(longer)
-    fewest = _FEWEST_FOR_BLAS if any(isinstance(x.step, LibraryCall) for x in longer) else 1
+    is_cut = any(isinstance(x.step, LibraryCall) and x.step.node.ndim == 2 for x in longer)
+    fewest = _FEWEST_FOR_BLAS if is_cut else 1
     return span >= fewest and all(-(-rows // span) <= one.most_blocks for one in longer)
 
 
@@ -105,4 +113,5 @@ def _span(run: Sequence[Walk]) -> int:
     nbytes = sum(buffer.nbytes for buffer in set().union(*(one.walked for one in run)))
     # Costly rows get shorter blocks, so that there are enough for every thread.
     enough = max(-(-rows * len(run) * CHUNK_WORK // work), -(-rows // MOST_CHUNKS))
-    return min(rows * _BLOCK_BYTES // max(nbytes, 1), enough, rows)
+    cached = max(rows * _BLOCK_BYTES // max(nbytes, 1), nbytes <= rows * _LARGEST_ROW)
+    return min(cached, enough, rows)

@@ -1,8 +1,8 @@
 """Decides which nodes get a buffer. All others are computed inside the kernels that use them.
 
 A node is stored if it is an input, an output, a reduction, or the operand or result of a library
-call or a loop; if a reshape regroups it beyond strides or a gather reads it; if it reads what is later
-overwritten; or if recomputing it would cost too much.
+call or a loop; if a gather reads it, or a reshape regroups it beyond what strides can say; if it
+reads what is later overwritten; or if recomputing it would cost too much.
 """
 
 from collections import Counter

@@ -35,16 +35,20 @@ class Walk(NamedTuple):
 
 
 def is_thin_product(step: Step) -> bool:
-    """Whether it has one long axis, and the matrix which lacks that axis stays in the cache."""
-    if not (isinstance(step, LibraryCall) and step.node.op is MATMUL and step.node.ndim == 2):
+    """Whether it is a batch, or has one long axis and little that lacks that axis."""
+    if not (isinstance(step, LibraryCall) and step.node.op is MATMUL):
+        return False
+    if any(view.buffer.size > _MOST_ROWS for view in (*step.operands, *step.results)):
         return False
     *others, longest = sorted(_extents(step))
     is_small = prod(others) * step.node.dtype.itemsize <= _LARGEST_SHARED
-    return (
-        is_small
-        and all(view.buffer.size <= _MOST_ROWS for view in step.operands)
-        and (others[-1] < longest <= _MOST_ROWS)
-    )
+    return step.node.ndim > 2 or (is_small and others[-1] < longest <= _MOST_ROWS)
+
+
+def axis_of_rows(product: LibraryCall) -> int:
+    """Among its batch axes, rows, columns and inner axis."""
+    extents = _extents(product)
+    return 0 if product.node.ndim > 2 else extents.index(max(extents))
 
 
 def walk_of(step: Launch | LibraryCall) -> Walk:
@@ -72,22 +76,19 @@ def _of_kernel(launch: Launch) -> Walk:
 
 def _of_product(call: LibraryCall) -> Walk:
     extents, (a, b), (c,) = _extents(call), call.operands, call.results
-    longest = extents.index(max(extents))
-    # Along the rows, the columns or the inner axis: the two that have it, and the third.
-    *along, shared = [
-        (a, c, b),
-        (_flipped(b), _flipped(c), a),
-        (_flipped(a), b, c),
-    ][longest]
-    walked = {view.buffer for view in along}
+    axis, is_batch = axis_of_rows(call), call.node.ndim > 2
+    # For the rows, the columns and the inner axis: the matrices that have it, with it first.
+    by_axis = [(a, c), (_flipped(b), _flipped(c)), (_flipped(a), b)]
+    along, shared = ((a, b, c), ()) if is_batch else (by_axis[axis], ((b, a, c)[axis].buffer,))
+    walked = {view.buffer for view in along if view.strides[0]}
     mixed = {
         x.buffer for x in along if not _keeps_to_row(x.buffer.size, x.offset, x.shape, x.strides)
     }
-    apart, most = walked - mixed - {shared.buffer}, MOST_CHUNKS
-    if shared is c:
+    apart, most = walked.difference(mixed, shared), MOST_CHUNKS
+    if c.buffer in shared:
         most = min(most, (prod(a.shape) + prod(b.shape)) // (_TABLE_SHARE * c.buffer.size))
     work = prod(extents) // _MULTIPLY_ADDS_IN_AN_ADDITION + sum(prod(x.shape) for x in along)
-    return Walk(call, extents[longest], walked, apart, apart & {c.buffer}, most, work)
+    return Walk(call, extents[axis], walked, apart, apart & {c.buffer}, most, work)
 
 
 def _extents(product: LibraryCall) -> Shape:

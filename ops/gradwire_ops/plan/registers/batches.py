@@ -86,10 +86,10 @@ class _Batch:
         return Body(*(tuple(map(self._made.__getitem__, part)) for part in ends))
 
     def _classify(self, node: Node) -> None:
-        if node.op in (CONSTANT, IOTA) or (node.inputs and self._constants.issuperset(node.inputs)):
-            if node.op.form in (Form.LEAF, Form.VIEW, Form.ELEMENTWISE) and self._fits(node):
-                self._constants.add(node)
-                return
+        is_plain = node.op in (CONSTANT, IOTA) or node.op.form in (Form.VIEW, Form.ELEMENTWISE)
+        if is_plain and self._constants.issuperset(node.inputs) and self._fits(node):
+            self._constants.add(node)
+            return
         if self._keeps_to_rows(node):
             self._by_row.add(node)
         if node in self._by_row and node.op.form is Form.VIEW:

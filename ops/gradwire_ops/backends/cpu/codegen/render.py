@@ -59,7 +59,7 @@ def _whole_vectors(e: Emitter, start: Value, stop: Value) -> Value:
 
 
 def _decided(e: Emitter, op: str, args: Sequence[Value]) -> Value | None:
-    """What follows from a known condition. LLVM sees that only after it has made a load's branches."""
+    """What follows from a known condition. LLVM sees it only after making a load's branches."""
     never, always = (constant(flag, "i1", e.lanes) for flag in (0, 1))
     if op in ("where", "not") and args[0] in (never, always):
         chosen, other = args[1:] or (never, always)

@@ -1,4 +1,4 @@
-"""Scalars whose exponents have no bound, in LLVM IR. Within the usual range they are plain doubles."""
+"""Scalars whose exponents have no bound, in LLVM IR. In the usual range they are doubles."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

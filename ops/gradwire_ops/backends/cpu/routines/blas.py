@@ -17,6 +17,7 @@ from gradwire_ops.backends.tiling import BLAS_COSTS, LONG_INNER, Tiling
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.kernel import LibraryCall
 from gradwire_ops.plan.strided import View, lies_by_columns
+from gradwire_ops.plan.walks import axis_of_rows
 from gradwire_ops.tensor.dtypes import INT64, component
 
 # In multiply-adds: the least that repays a thread.
@@ -114,13 +115,11 @@ def multiply(call: LibraryCall, workers: Workers) -> list[NativeCall] | None:
 
 
 def multiply_in_blocks(call: LibraryCall, span: int, threads: int) -> KernelCalls:
-    """A chunk is `span` indices of its longest axis. It has no batch, and fits BLAS's counts."""
-    whole = Tiling.whole(call.node)
-    longest = whole.extents.index(max(whole.extents))
-    blocks = -(-whole.extents[longest] // span)
-    calls = _in_tiles(
-        call, whole.cut(longest, blocks), threads, blocks if longest == 2 else 1, span
-    )
+    """A chunk is `span` indices of its axis of rows. It fits BLAS's counts."""
+    whole, axis = Tiling.whole(call.node), axis_of_rows(call)
+    blocks = -(-whole.extents[axis] // span)
+    results, matrices = blocks if axis == call.node.ndim else 1, prod(call.node.shape[1:-2])
+    calls = _in_tiles(call, whole.cut(axis, blocks), threads, results, span * matrices)
     assert calls is not None
     return calls
 

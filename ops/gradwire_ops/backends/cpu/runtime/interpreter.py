@@ -101,7 +101,9 @@ def _run(e: Emitter) -> None:
         e.run("wake", row)
     refused = e.run("steps", frame, e.argument(STEPS), pool)
     with e.loop(integer(0), e.argument(HELPERS_WANTED), 1) as loop:
-        _update(e, "sub", _row(e, e.convert("inttoptr", pool, "ptr"), loop.index), EXPECTED, integer(1))
+        _update(
+            e, "sub", _row(e, e.convert("inttoptr", pool, "ptr"), loop.index), EXPECTED, integer(1)
+        )
     e.effect("fence seq_cst")  # Stores that bypass the cache are weakly ordered.
     e.leave_if(e.binary("icmp ne", refused, 0), refused)
 
