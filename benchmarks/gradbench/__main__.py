@@ -58,7 +58,7 @@ def _failure(error: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    with Server() as server, gradwire.Client(server.url) as gw:
+    with Server("--deadline", 3600) as server, gradwire.Client(server.url) as gw:
         for message in map(json.loads, sys.stdin):
             print(json.dumps({"id": message["id"], **respond(gw, message)}), flush=True)
 

@@ -139,16 +139,16 @@ def ba(given: Mapping[str, Any]) -> dict[str, Task]:
 
 
 def _in_blocks(misses: Any, doubts: Any) -> dict[str, Any]:
-    """The first 30 numbers and the last of each CSR array, for one matrix above the other.
+    """The first 30 numbers and the last of each array of both matrices as one CSR.
 
-    That has 15 entries in each row of the first, where the pattern has 14: a miss depends on only one
-    coordinate of the principal point.
+    That has 15 entries in each row of the first, where the pattern has 14: a miss depends on only
+    one coordinate of the principal point.
     """
     first, lengths = misses.to_scipy()[:2], np.repeat([15, 1], [misses.shape[0], doubts.shape[0]])
     starts, columns = np.append(0, lengths.cumsum()), np.unique(first.indices)
     return {
         "rows": [*starts[:30].tolist(), starts[-1].item()],
-        "cols": [*np.tile(columns, 2).tolist(), doubts.indices[-1].item()],
+        "cols": [*np.tile(columns, 2).tolist(), doubts.col_indices[-1].item()],
         "vals": [*_in_one_list(first[:, columns].toarray()), doubts.values[-1].item()],
     }
 

@@ -94,3 +94,58 @@ def test_a_few_costly_rows_are_left_for_all_threads_to_share():
     program = "sum(sin((x - mean(x, axis=1, keepdims=True))[:, :, None] * y))"
     inputs = {"x": np.ones((5, 55_000), np.float32), "y": np.ones(2048, np.float32)}
     assert not is_swept(program, "forward", inputs)
+
+
+SERVING = Runtime(threads=3, own_blas=True)
+
+
+@pytest.mark.parametrize(
+    ("formula", "joined"),
+    [
+        ("x.T @ (x @ v * y)", 2),
+        ("(y - v @ x.T) @ x", 2),
+        ("x[:, 1:21].T @ maximum(x[:, 3:] @ w[3:], 0)", 2),
+        ("max(x @ w.T.T, axis=1) * sum(v) + x @ (v * 2)", 2),
+        ("sum((b - 1) @ w * b[:, :, :20], axis=2)", 1),
+        ("b.mT @ (b * 2)", 1),
+        # Each of these needs rows that a block would not have finished.
+        ("x.T @ flip(x @ v, 0)", None),
+        ("x @ (x.T @ y)", None),
+        ("x.T @ (x @ v - max(x @ v))", None),
+        ("flip(b - 1, 0) @ (b.mT @ b)", None),
+    ],
+)
+def test_products_in_blocks_give_what_numpy_does(formula, joined):
+    names = compile(formula, "", "eval").co_names
+    shapes = {"x": (9001, 37), "y": (9001,), "v": (37,), "w": (37, 20), "b": (19, 301, 37)}
+    inputs = {k: whole_numbers(shape, 0) for k, shape in shapes.items() if k in names}
+    got = forward(formula, inputs, engine="fused", runtime=SERVING)
+    assert_equal(got, eval(formula, vars(np) | inputs))
+    blocks = explain(formula, "forward", inputs, runtime=SERVING).each("rows")
+    products = [step for block in blocks for step in block.steps if step.kind == "library"]
+    assert joined in (None, len(products))
+
+
+def test_a_regression_reads_its_data_once_and_repeats_its_bits():
+    rng, program = np.random.default_rng(0), "sum(softplus(x @ w)) + sum(w * w)"
+    inputs = {"x": rng.normal(size=(20_003, 30)), "w": rng.normal(size=30)}
+    (block,) = explain(program, "grad", inputs, SERVING, outputs=["grad_w"]).each("rows")
+    assert [step.kind for step in block.steps] == ["library", "kernel", "library"]
+    one, three = (
+        run(program, "grad", inputs, outputs=["grad_w"], engine="fused", runtime=runtime)["grad_w"]
+        for runtime in (Runtime(threads=1, own_blas=True), SERVING)
+    )
+    x, w = inputs.values()
+    np.testing.assert_allclose(one, x.T @ (1 / (1 + np.exp(-x @ w))) + 2 * w, 1e-11)
+    assert one.tobytes() == three.tobytes()
+
+
+def test_a_product_in_blocks_is_given_an_aligned_copy():
+    """Some of OpenBLAS's kernels crash on anything else."""
+    aligned = np.ones((9001, 24))
+    shifted = np.frombuffer(bytes(aligned.nbytes + 1), offset=1).reshape(aligned.shape)
+    peaks = [
+        prepare("x.T @ (x @ w * 2)", "forward", {"x": x, "w": aligned[0]}, SERVING).peak_bytes
+        for x in (aligned, shifted)
+    ]
+    assert peaks[1] - peaks[0] == aligned.nbytes

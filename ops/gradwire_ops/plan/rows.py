@@ -31,7 +31,8 @@ _FEWEST_FOR_BLAS = 32
 def in_rows(steps: Sequence[Step], with_products: bool) -> Iterator[Step]:
     """The same steps, with runs of them joined where that saves reading.
 
-    Products need a BLAS that keeps to the thread which calls it.
+    Slight kernels may go before or after a run that they would part. Products need a BLAS
+    that keeps to the thread which calls it.
     """
     run: list[Walk] = []
     waiting: list[Step] = []  # Slight kernels that need the run's results.
@@ -74,26 +75,34 @@ def _is_large(run: Sequence[Walk]) -> bool:
     return any(buffer.nbytes >= _WORTH_BLOCKING for one in run for buffer in one.walked)
 
 
+def _is_flat(walk: Walk) -> bool:
+    return isinstance(walk.step, Launch) and walk.step.kernel.rank == 1
+
+
+def _rows(run: Sequence[Walk]) -> int:
+    return min(one.rows for one in run)
+
+
 def _joined(run: Sequence[Walk]) -> Sequence[Step]:
     passes = Counter(buffer for one in run for buffer in one.walked)
     saves = any(count > 1 and buffer.nbytes >= _WORTH_BLOCKING for buffer, count in passes.items())
     steps = tuple(one.step for one in run)
     # A block cannot split a row, so with few threads would go idle, as they do in a batch anyway.
     has_batch = any(isinstance(step, LibraryCall) and step.node.ndim > 2 for step in steps)
-    if saves and (has_batch or run[0].rows >= ENOUGH_CHUNKS):
-        return [Rows(steps, run[0].rows, _span(run))]
+    if saves and (has_batch or _rows(run) >= ENOUGH_CHUNKS):
+        return [Rows(steps, _rows(run), _span(run))]
     return steps
 
 
 def _can_join(run: Sequence[Walk], walk: Walk) -> bool:
-    first, rows, longer = run[0].step, run[0].rows, [*run, walk]
-    if (isinstance(first, Launch) and first.kernel.rank == 1) or len(longer) > _MOST_STEPS:
-        return False
-    if rows < _FEWEST_ROWS:
+    longer = [*run, walk]
+    rows = _rows(longer)
+    if rows < _FEWEST_ROWS or len(longer) > _MOST_STEPS or all(map(_is_flat, longer)):
         return False
     # A kernel's first axis may have merged with its next.
-    is_merged = isinstance(walk.step, Launch) and walk.rows % rows == 0
-    if walk.rows != rows and not (is_merged and any(walk.apart & one.finished for one in run)):
+    if any(one.rows % rows if isinstance(one.step, Launch) else one.rows != rows for one in longer):
+        return False
+    if walk.rows != _rows(run) and not any(walk.apart & one.finished for one in run):
         return False
     for earlier in run:
         if (
@@ -109,9 +118,10 @@ def _can_join(run: Sequence[Walk], walk: Walk) -> bool:
 
 def _span(run: Sequence[Walk]) -> int:
     """0 if a single row is too much for the cache."""
-    rows, work = run[0].rows, sum(one.work for one in run)
+    rows, work = _rows(run), sum(one.work for one in run)
     nbytes = sum(buffer.nbytes for buffer in set().union(*(one.walked for one in run)))
     # Costly rows get shorter blocks, so that there are enough for every thread.
     enough = max(-(-rows * len(run) * CHUNK_WORK // work), -(-rows // MOST_CHUNKS))
-    cached = max(rows * _BLOCK_BYTES // max(nbytes, 1), nbytes <= rows * _LARGEST_ROW)
-    return min(cached, enough, rows)
+    if nbytes > rows * _LARGEST_ROW:
+        return 0
+    return min(max(rows * _BLOCK_BYTES // max(nbytes, 1), 1), enough, rows)

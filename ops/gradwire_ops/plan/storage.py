@@ -72,8 +72,8 @@ class Storage:
         }
         self.costs: dict[Node, int] = {}
         self.abilities = abilities
-        is_cached = given and abilities.reorders
-        self._most_under_view = _MOST_UNDER_VIEW_IN_A_STEP if is_cached else _MOST_UNDER_VIEW
+        is_cpu_step = bool(given) and abilities.reorders
+        self._most_under_view = _MOST_UNDER_VIEW_IN_A_STEP if is_cpu_step else _MOST_UNDER_VIEW
         self._row_major = self._needing_row_major(outputs)
         for node in self.order:
             self._store_what_it_needs(node)

@@ -80,7 +80,7 @@ class Callee(NamedTuple):
 
 
 class Repetition(NamedTuple):
-    """It `lists_items` if it is a comprehension with no other inside it."""
+    """It `lists_items` if it is a comprehension whose item is a plain formula."""
 
     target: Target
     body: Block

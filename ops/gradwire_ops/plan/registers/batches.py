@@ -4,7 +4,7 @@ Each is a row of the kernel, so it stays in registers from the first product to 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from math import prod
@@ -71,6 +71,7 @@ class _Batch:
         self._made = {given: self._graph.copy(given, ()) for given in body.parameters}
         self._constants: set[Node] = set()
         self._by_row: set[Node] = set()
+        self._tried: dict[Hashable, bool] = {}
         self._bases: dict[Node, Node] = {}
         self._users = defaultdict[Node, list[Node]](list)
         for node in body.steps:
@@ -108,7 +109,8 @@ class _Batch:
         with suppress(UnsuitableError):
             for result in node.results:
                 require(self._rows.of(result.shape))
-            for x in (*node.results, *node.inputs[node.op is GATHER :]):
+            in_registers = node.inputs[1:] if node.op is GATHER else node.inputs
+            for x in (*node.results, *in_registers):
                 one = self._rows.one_row(x.shape)
                 require(prod(one) <= _MOST_IN_A_ROW)
                 # Other kernels do well along a long axis.
@@ -118,22 +120,29 @@ class _Batch:
 
     def _fits(self, node: Node) -> bool:
         """Whether the builder takes it. A copy stays, for what overwrites it."""
-        inputs = tuple(dict.fromkeys(node.inputs))
-        with suppress(UnsuitableError):
-            require(node.op is not COPY)
-            LoopBuilder(self._rows).step(Body(inputs, node.results), list(map(Memory.like, inputs)))
-            return True
-        return False
+        key = node.op, node.attrs, *((x.dtype, x.shape) for x in (node, *node.inputs))
+        if key not in self._tried:
+            inputs, self._tried[key] = tuple(dict.fromkeys(node.inputs)), False
+            with suppress(UnsuitableError):
+                require(node.op is not COPY)
+                LoopBuilder(self._rows).step(
+                    Body(inputs, node.results), [*map(Memory.like, inputs)]
+                )
+                self._tried[key] = True
+        return self._tried[key]
 
     def _groups(self) -> Iterator[list[Node]]:
-        """In an order that can run: a node waits a round for each mixing of rows before it."""
+        """In an order that can run: a node waits a round for each mixing of rows before it.
+
+        What overwrites waits for its readers. None reads through a view, or it would be a copy.
+        """
         steps = [node for node in self._body.steps if node.op is not RESULT]
         rounds, last_read = defaultdict[Node, int](int), defaultdict[Node, int](int)
         for node in steps:
             earlier = [rounds[source] for source in node.inputs]
             earlier += [last_read[source] for source in node.inputs[: node.op.overwrites(node)]]
-            if node.op is GATHER:  # Its table must be in memory.
-                earlier[0] += earlier[0] % 2
+            if node.op is GATHER and rounds[node.inputs[0]] % 2:
+                earlier.append(rounds[node.inputs[0]] + 1)  # Its table must be in memory.
             after = max(earlier, default=0)
             # Odd rounds keep to rows.
             own = after | 1 if node in self._by_row else after + after % 2
@@ -154,12 +163,35 @@ class _Batch:
         with suppress(UnsuitableError):
             require(causes and group[0] in self._by_row)
             self._graph.origin = causes[0].origin
-            self._made.update(self._as_kernel(group, causes[0]))
-            for view in (node for node in group if node in self._bases):
-                if view.inputs[0] in self._made:
-                    self._copy(view)
+            after = self._better_outside(group)
+            self._made.update(self._as_kernel([x for x in group if x not in after], causes[0]))
+            for node in group:
+                if node in after or (node in self._bases and node.inputs[0] in self._made):
+                    self._copy(node)
             return True
         return False
+
+    def _better_outside(self, group: Sequence[Node]) -> set[Node]:
+        """What ends the group, and is larger than all that it follows from, as an outer product is.
+
+        The kernel that sums it over the rows can work it out, and it is then never stored.
+        """
+        sources: dict[Node, set[Node]] = {}
+        for node in group:
+            if node.op.form is Form.ELEMENTWISE:
+                bases = map(self._base, node.inputs)
+                found = (sources[x] if x in sources and x.size >= node.size else {x} for x in bases)
+                sources[node] = set().union(*found) - self._constants
+        inside, after = set(group), set[Node]()
+        for node in reversed(sources):
+            is_last = after.issuperset(inside.intersection(self._users[node]))
+            if (
+                is_last
+                and node.size > sum(x.size for x in sources[node])
+                and node not in self._body.results
+            ):
+                after.add(node)
+        return after.union(node for node in group if self._base(node) in after)
 
     def _as_kernel(self, group: Sequence[Node], cause: Node) -> dict[Node, Node]:
         """What each of its values that is used elsewhere becomes."""

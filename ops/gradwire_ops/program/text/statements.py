@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from gradwire_ops.catalog.registry import OPS
 from gradwire_ops.program.steps import (
     Action,
     Block,
@@ -104,10 +105,9 @@ class StatementReader(ExpressionReader):
                 body = clause(number + 1)
             for test in reversed(tests):
                 body = *test, self.step(node, Action.IF, (body, ()), 1)
-            loop = Repetition(target, body, (*assigned,), is_single)
+            loop = Repetition(target, body, (*assigned,), _is_formula(node))
             return *items, self.step(node, Action.FOR, loop, 1)
 
-        is_single = sum(isinstance(part, ast.comprehension) for part in ast.walk(node)) == 1
         with self._inner([iterable, made]) as names:
             start = self.step(node, Action.LIST), self.step(node, Action.STORE, (made,), 1)
             end = self.step(node, Action.LOAD, made), self.step(node, Action.RETURN, None, 1)
@@ -208,3 +208,16 @@ class StatementReader(ExpressionReader):
         name = self.load(base).subject
         self.names.change(name)
         return Item(name, tuple(indices))
+
+
+def _is_formula(node: ast.ListComp) -> bool:
+    """Whether its item has no branch and no inner loop, and calls nothing but ops."""
+
+    def is_plain(part: ast.AST) -> bool:
+        if isinstance(part, ast.Call):
+            return isinstance(part.func, ast.Name) and part.func.id in OPS
+        is_chain = isinstance(part, ast.Compare) and len(part.ops) > 1
+        return not is_chain and not isinstance(part, ast.IfExp | ast.BoolOp | ast.ListComp)
+
+    first, *others = node.generators
+    return not (others or first.ifs) and all(map(is_plain, ast.walk(node.elt)))

@@ -58,9 +58,13 @@ def _whole_vectors(e: Emitter, start: Value, stop: Value) -> Value:
     return e.binary("add", start, e.binary("and", e.binary("sub", stop, start), -e.lanes))
 
 
+def _known_conditions(e: Emitter) -> tuple[Value, Value]:
+    return constant(0, "i1", e.lanes), constant(1, "i1", e.lanes)
+
+
 def _decided(e: Emitter, op: str, args: Sequence[Value]) -> Value | None:
     """What follows from a known condition. LLVM sees it only after making a load's branches."""
-    never, always = (constant(flag, "i1", e.lanes) for flag in (0, 1))
+    never, always = _known_conditions(e)
     if op in ("where", "not") and args[0] in (never, always):
         chosen, other = args[1:] or (never, always)
         return e.splat(chosen if args[0] == always else other)
@@ -111,7 +115,7 @@ class _Renderer:
             guard = one.total.guard(one.sink.value, kernel.code, self.varies)
             self.guarded.setdefault(guard, []).append(one)
         self.values: dict[int, Value] = {}
-        self.left: Value | None = None
+        self.left: Value | None = None  # As `_vector` was last given it.
 
     def write(self) -> None:
         e = self.e
@@ -313,7 +317,7 @@ class _Renderer:
         args = [self.values[number] for number in numbers]
         if op == "constant":
             return literal(subject, dtype)
-        never, always = (constant(flag, "i1", e.lanes) for flag in (0, 1))
+        never, always = _known_conditions(e)
         if op not in _ACCESSES:
             known = _decided(e, op, args) if column else None
             return known or compute(e, op, args, self.kernel.code[numbers[-1]].dtype, dtype)

@@ -48,6 +48,9 @@ class _Axis(NamedTuple):
     reach: int
 
 
+_REACH = _Axis._fields.index("reach")
+
+
 class Product(NamedTuple):
     """A chunk is a tile of C for a span of the batch, summed over its share of the spans of k."""
 
@@ -95,7 +98,7 @@ class Product(NamedTuple):
 
 def _span(e: Emitter, axis: Value, number: Value) -> tuple[Value, Value]:
     first, stop = (
-        e.binary("udiv", e.binary("mul", e.field(axis, 5), at), e.field(axis, 1))
+        e.binary("udiv", e.binary("mul", e.field(axis, _REACH), at), e.field(axis, 1))
         for at in (number, e.binary("add", number, 1))
     )
     return first, e.intrinsic("smin", stop, e.field(axis, 0))

@@ -19,7 +19,7 @@ from gradwire_ops.backends.cpu.runtime.tape import Tape
 from gradwire_ops.backends.cpu.runtime.workers import Workers
 from gradwire_ops.backends.reference import by_result
 from gradwire_ops.errors import RefusalError
-from gradwire_ops.plan.kernel import LibraryCall, Loop, Plan
+from gradwire_ops.plan.kernel import LibraryCall, Loop, Plan, Rows
 from gradwire_ops.plan.lifetimes import Usage, lifetimes
 from gradwire_ops.tensor.dtypes import OPAQUE
 
@@ -64,6 +64,7 @@ class CpuExecutable:
             for stage, released in zip(stages, releases, strict=True)
         ]
         natives = [one.step for top in ready if isinstance(top, Native) for one in top.flat()]
+        natives += [one for step in natives if isinstance(step, Rows) for one in step.steps]
         in_blas = [s for s in natives if isinstance(s, LibraryCall) and s.node.op.reads_matrices]
         on_host += [call.step for call in callbacks]
         self.aligned_inputs = {buffer for call in (*on_host, *in_blas) for buffer in call.reads}
