@@ -47,23 +47,25 @@ def gather(
 ) -> Gathered:
     """What was sent comes before the bundle, and that before the defaults."""
     gathered = Gathered(request.inputs.copy(), request.expect and request.expect.copy())
-    groups = ("inputs.", gathered.inputs), ("expect.", gathered.expect or {})
-    places = {
-        group + name: (arguments, name)
-        for group, arguments in groups
-        for name, argument in arguments.items()
-        if type(argument) is Ref
-    }
+    places, names, conditions = [], {}, {}
+    for group, arguments in ("inputs.", gathered.inputs), ("expect.", gathered.expect or {}):
+        for name, ref in arguments.items():
+            if type(ref) is Ref:
+                names[field := group + name] = ref.name
+                places.append((arguments, name, field))
+                if ref.if_version is not None:
+                    conditions[field] = Condition(ref.name, (ref.if_version,), field=field)
     others: list[str] = []
     if places or request.bundle is not None:
-        refs = {field: arguments[name] for field, (arguments, name) in places.items()}
-        found, gathered.conditions = _read(request, definition, mode, snapshot, refs)
-        for field, (arguments, name) in places.items():
-            arguments[name] = found.tensors[field].tensor
+        found = _read(request, definition, mode, snapshot, names, conditions)
         if members := found.members:
             _supply(gathered, {n: members[m].tensor for n, m in by_input_name(members).items()})
-        refs_sent = (name for name, x in request.inputs.items() if type(x) is Ref)
-        gathered.stored = gathered.supplied.union(refs_sent)
+        stored = set(gathered.supplied)
+        for arguments, name, field in places:
+            arguments[name] = found.tensors[field].tensor
+            if arguments is gathered.inputs:
+                stored.add(name)
+        gathered.stored, gathered.conditions = frozenset(stored), tuple(conditions.values())
         gathered.entries, others = [*found.tensors.values(), *found.members.values()], found.others
     else:
         snapshot.close()
@@ -91,14 +93,14 @@ def _name_the_unnamed(definition: Op | Program, gathered: Gathered, given: set[s
 
 
 def _read(
-    request: Request, definition: Op | Program, mode: str, snapshot: Snapshot, refs: dict[str, Ref]
-) -> tuple[Found[Entry], tuple[Condition, ...]]:
-    conditions = {
-        field: Condition(ref.name, (ref.if_version,), field=field)
-        for field, ref in refs.items()
-        if ref.if_version is not None
-    }
-    names = {field: ref.name for field, ref in refs.items()}
+    request: Request,
+    definition: Op | Program,
+    mode: str,
+    snapshot: Snapshot,
+    names: Mapping[str, str],
+    conditions: Mapping[str, Condition],
+) -> Found[Entry]:
+    """`names` and `conditions` go by the request's fields."""
     try:
         if request.bundle is None:
             found = snapshot.read(names)
@@ -112,7 +114,7 @@ def _read(
         raise
     for field, condition in conditions.items():
         condition.check(found.tensors[field].version)
-    return found, tuple(conditions.values())
+    return found
 
 
 class _Lacking:

@@ -167,7 +167,8 @@ class _Snapshot(Generic[E]):
         bundle: str | None = None,
         wanted: Callable[[str], bool] = bool,
     ) -> Found[E]:
-        ledger, found = self._ledger, Found[E]({}, {}, [])
+        ledger = self._ledger
+        found: Found[E] = Found({}, {}, [])
         with ledger._lock:
             ledger._snapshots.discard(self)
             earlier, self.earlier, shelf = self.earlier, {}, ledger._shelves[self.tenant]
