@@ -109,7 +109,7 @@ def _read(
             lacking = _Lacking(request, definition, mode)
             found = snapshot.read(names, request.bundle, lacking.wants)
     except UnknownTensorError as error:
-        if error.field in conditions:
+        if error.field is not None and error.field in conditions:
             raise conditions[error.field].refusal(None) from None
         raise
     for field, condition in conditions.items():

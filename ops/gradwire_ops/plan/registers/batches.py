@@ -204,6 +204,9 @@ class _Batch:
             for x in node.results
             if x in outputs or not inside.issuperset(self._users[x])
         ]
+        # It must not store more for other kernels than its sums would have gone through.
+        summed = sum(node.inputs[0].size for node in group if node.op is SUM)
+        require(_is_tiny(cause) or sum(x.size for x in results if x not in outputs) <= summed)
         read = (x if x in tables else self._base(x) for node in group for x in node.inputs)
         outer = dict.fromkeys(x for x in read if x not in inside)
         sources = [x for x in outer if x in tables or x not in self._constants]
