@@ -5,6 +5,7 @@ included. Bandwidth counts each input and output once, as a share of what a devi
 """
 
 import argparse
+import math
 import statistics
 import sys
 from collections.abc import Callable, Sequence
@@ -30,14 +31,17 @@ PEERS = ("CuPy", "PyTorch", "torch.compile")
 
 
 class Work(NamedTuple):
-    """`formula(xp, *inputs)` is the same work written by hand, for CuPy or PyTorch."""
+    """`formula(xp, *inputs)` is the same work written by hand, for CuPy or PyTorch.
+
+    It must meet the target from 2 ** `target_from` elements on.
+    """
 
     name: str
     program: str
     mode: str
     inputs: tuple[str, ...]
     formula: Callable[..., Sequence[Any]]
-    has_target: bool = False
+    target_from: float = math.inf
 
 
 def maximum_grad(xp: Any, x: Any, y: Any, g: Any) -> Sequence[Any]:
@@ -79,30 +83,30 @@ def cross_entropy_grad(xp: Any, x: Any, i: Any) -> Sequence[Any]:
 
 
 WORKS = (
-    Work("grad of maximum", "maximum(x, y)", "grad", ("x", "y", "grad_out"), maximum_grad, True),
+    Work("grad of maximum", "maximum(x, y)", "grad", ("x", "y", "grad_out"), maximum_grad, 24),
     Work(
         "double-grad of tanh",
         "tanh(x)",
         "double-grad",
         ("x", "grad_out", "grad_x_grad"),
         tanh_double_grad,
-        True,
+        24,
     ),
     Work("sum", "sum(x)", "forward", ("x",), lambda xp, x: (x.sum(),)),
     Work("sum of rows", "sum(x, axis=1)", "forward", ("x",), lambda xp, x: (x.sum(axis=1),)),
     Work("sum of columns", "sum(x, axis=0)", "forward", ("x",), lambda xp, x: (x.sum(axis=0),)),
-    Work("grad of softmax", "softmax(x)", "grad", ("x", "grad_out"), softmax_grad, True),
-    Work("layer_norm", "layer_norm(x, w, b)", "forward", ("x", "w", "b"), layer_norm, True),
+    Work("grad of softmax", "softmax(x)", "grad", ("x", "grad_out"), softmax_grad, 28),
+    Work("layer_norm", "layer_norm(x, w, b)", "forward", ("x", "w", "b"), layer_norm, 28),
     Work(
         "grad of layer_norm",
         "layer_norm(x, w, b)",
         "grad",
         ("x", "w", "b", "grad_out"),
         layer_norm_grad,
-        True,
+        28,
     ),
     Work(
-        "grad of cross-entropy", "cross_entropy(x, i)", "grad", ("x", "i"), cross_entropy_grad, True
+        "grad of cross-entropy", "cross_entropy(x, i)", "grad", ("x", "i"), cross_entropy_grad, 28
     ),
 )
 
@@ -190,7 +194,7 @@ def measure(runtime: Runtime, work: Work, size: int, ceiling: float, compiled: b
                 sys.exit(f"{work.name}: Gradwire and {name} differ by {error}")
     time = seconds(ours)
     floor = sum(tensor.nbytes for tensor in (*arrays, *outputs)) / ceiling
-    met = floor / time >= TARGET or not work.has_target
+    met = floor / time >= TARGET or size < 2**work.target_from
     cells = [work.name, f"{1e3 * time:.3f}", f"{floor / time:.0%}"]
     cells.append(f"{floor / kernel_seconds(ours):.0%}")
     cells += [f"{1e3 * seconds(peers[name]):.3f}" if name in peers else "" for name in PEERS]
@@ -227,7 +231,7 @@ def main() -> None:
         type=int,
         nargs="+",
         default=[24, 28],
-        help="sizes; the last must meet the target",
+        help="sizes, as powers of 2",
     )
     parser.add_argument("--quick", action="store_true", help="no torch.compile")
     options = parser.parse_args()
@@ -238,7 +242,7 @@ def main() -> None:
         headings = ["Gradwire", "Bandwidth", "Kernels alone", *PEERS]
         print(f"\n| 2^{power} float32, ms | {' | '.join(headings)} |")
         print("|---" + "|--:" * len(headings) + "|")
-        met = [measure(runtime, work, 2**power, ceiling, not options.quick) for work in WORKS]
+        met += [measure(runtime, work, 2**power, ceiling, not options.quick) for work in WORKS]
     print_round_trips(runtime)
     if not all(met):
         sys.exit(f"below the target, {TARGET:.0%} of copy bandwidth")
