@@ -81,8 +81,9 @@ def test_the_forwarded_host_is_enough_where_host_is_replaced(keyed_server, tmp_p
 def test_a_foreign_page_is_refused(proxied, headers):
     asking = {"access-control-request-method": "POST"}
     headers = {"host": SITE, **headers}
-    problem(proxied.post(NEGATE, json=REQUEST, headers=headers), 403, "forbidden_origin")
     problem(proxied.options(NEGATE, headers=headers | asking), 403, "forbidden_origin")
+    # Last, since nginx may close a connection whose body it has not yet read.
+    problem(proxied.post(NEGATE, json=REQUEST, headers=headers), 403, "forbidden_origin")
 
 
 def test_with_no_key_only_loopback_names_are_served(server, tmp_path):
