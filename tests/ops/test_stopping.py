@@ -223,7 +223,7 @@ def test_a_batch_in_blocks_has_the_same_answers_and_names_the_same_failure(short
         ("sin(x)", np.zeros(2**23, complex), "fused"),
         ("x ** x", np.zeros(2**23, "int64"), "fused"),
         ("prod(x, axis=1)", np.zeros((2**5, 2**18), "int8"), "fused"),
-        ("cumprod(x)", np.full(2**17, np.inf), "fused"),
+        ("cumprod(x)", np.full(2**17, np.inf, complex), "fused"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

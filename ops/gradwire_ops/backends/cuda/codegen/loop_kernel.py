@@ -68,6 +68,6 @@ def _value(code: Sequence[Instruction], instruction: Instruction, args: Sequence
 
 
 def _element(instruction: Instruction, index: Sequence[str]) -> str:
-    buffer, offset, row_stride = instruction.subject
-    position = " + ".join([f"{offset}ll", f"row * {row_stride}ll", *index])
-    return f"pointer<{memory_type(instruction.dtype)}>(a[{BUFFERS + buffer}])[{position}]"
+    place = instruction.subject
+    position = " + ".join([f"{place.offset}ll", f"row * {place.row_stride}ll", *index])
+    return f"pointer<{memory_type(instruction.dtype)}>(a[{BUFFERS + place.buffer}])[{position}]"
