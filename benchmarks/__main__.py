@@ -29,6 +29,7 @@ SECTIONS = (
     "wire",
 )
 
+_TITLES = {"gradbench": "GradBench", "onnx": "ONNX"}
 _ROOMY = ("--max-memory", "4GiB", "--max-store", "5GiB")
 _TENFOLD_NEEDS = 18 * 2**30
 
@@ -108,7 +109,7 @@ def _print_section(section: str, options: argparse.Namespace) -> list[Row]:
         scale = 10 if psutil.virtual_memory().available > _TENFOLD_NEEDS else 0.1
     rows = list(_rows(section, 1, options))
     scaled = {row.work: row for row in _rows(section, scale, options)} if scale else None
-    print(f"\n## {section.capitalize()}\n\n{header(scale)}")
+    print(f"\n## {_TITLES.get(section, section.capitalize())}\n\n{header(scale)}")
     print(*(table_line(row, scaled) for row in rows), sep="\n", flush=True)
     return rows
 
