@@ -38,7 +38,7 @@ def draw_chart(rows: Sequence[Row], path: Path) -> None:
     """How many times faster than the best rival each row is, with its target as a tick."""
     from matplotlib.figure import Figure
 
-    shown = [row for row in rows if row.at_least and row.at_least >= 1][::-1]
+    shown = [row for row in rows if row.at_least][::-1]
     figure = Figure(figsize=(9, 0.6 + 0.24 * len(shown)), layout="constrained")
     axes = figure.subplots()
     places = range(len(shown))
