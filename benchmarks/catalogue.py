@@ -42,8 +42,9 @@ def _measure(gw: gradwire.Client, contest: Contest, compiled: bool) -> Row:
         )
     with stored(gw, sent(replace(model, data=contest.sent or model.data))) as refs:
         ours = on_gradwire(model, gw, refs)
+        found = ours()
         for peer in peers.values():
-            check_agreement(ours(), peer(), 1e-9)
+            check_agreement(found, peer(), 1e-9)
         times = medians({"ours": compute_ms(ours), **peers}, seconds=4)
     return Row(SECTION, model.name, times.pop("ours"), times, tuple(peers), contest.target)
 

@@ -70,10 +70,10 @@ def rows(gw: gradwire.Client, by_hand: Path | None) -> Iterator[Row]:
             yield from variants
     yield replace(geometric_mean("GradBench, geometric mean", problems), at_least=2)
     if both := [replace(row, rivals=(BY_HAND,)) for row in problems if BY_HAND in row.others]:
-        yield from (replace(row, **_against_by_hand(row)) for row in both)
+        yield from map(_against_by_hand, both)
         yield geometric_mean("GradBench against C++, geometric mean", both)
 
 
-def _against_by_hand(row: Row) -> dict[str, Any]:
+def _against_by_hand(row: Row) -> Row:
     work = f"{row.work.partition(',')[0]}, against {BY_HAND}"
-    return {"work": work, "others": {BY_HAND: row.others[BY_HAND]}, "at_least": None}
+    return replace(row, work=work, others={BY_HAND: row.others[BY_HAND]}, at_least=None)

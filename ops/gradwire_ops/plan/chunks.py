@@ -18,6 +18,7 @@ ENOUGH_CHUNKS = 64
 # The tables of all chunks together are at most this fraction of the loop.
 _TABLE_SHARE = 8
 _WHOLE_VECTORS = 64
+# A scatter that is cut by columns has multiples of so many in a chunk: whole cache lines.
 _STRIP, _MOST_STRIPS = 32, 8
 
 

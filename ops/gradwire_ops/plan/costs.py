@@ -12,6 +12,7 @@ from gradwire_ops.tensor.dtypes import FLOAT64, FLOATS
 _GATHER_COST, _SCATTER_COST = 5, 9
 # For each short row: starting and masking it, and folding a vector to a scalar.
 _ROW_COST, _FOLDING_COST = 12, 12
+# A buffer of so many bytes outgrows a core's cache, and each byte of it then costs so much.
 _OWN_CACHE, _BYTE_COST = 2**20, 3
 
 

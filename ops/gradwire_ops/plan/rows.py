@@ -105,10 +105,8 @@ def _can_join(run: Sequence[Walk], walk: Walk) -> bool:
     if walk.rows != _rows(run) and not any(walk.apart & one.finished for one in run):
         return False
     for earlier in run:
-        if (
-            not set(earlier.step.writes).intersection(walk.step.reads)
-            <= earlier.finished & walk.apart
-        ):
+        passed_on = set(earlier.step.writes).intersection(walk.step.reads)
+        if not passed_on <= earlier.finished & walk.apart:
             return False
     span = _span(longer)
     is_cut = any(isinstance(x.step, LibraryCall) and x.step.node.ndim == 2 for x in longer)

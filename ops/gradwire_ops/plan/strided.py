@@ -48,6 +48,12 @@ class View(NamedTuple):
             )
         )
 
+    @property
+    def transposed(self) -> "View":
+        """With its last two axes swapped."""
+        shape, strides = ((*both[:-2], both[-1], both[-2]) for both in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
     def reshaped(self, shape: Shape) -> "View | None":
         """The same elements in another shape, if strides can say where those lie."""
         axes = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] > 1]

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from gradwire_ops.graph.node import Node
 from gradwire_ops.plan.chunks import MOST_CHUNKS, Route, most_chunks
-from gradwire_ops.plan.kernel import Launch, LibraryCall, Step
-from gradwire_ops.plan.strided import View
+from gradwire_ops.plan.kernel import Launch, LibraryCall
 from gradwire_ops.primitives.matmul import MATMUL
 from gradwire_ops.tensor.dense import Shape
 
@@ -34,9 +33,9 @@ class Walk(NamedTuple):
     work: int
 
 
-def is_thin_product(step: Step) -> bool:
+def is_thin_product(step: LibraryCall) -> bool:
     """Whether it is a batch, or has one long axis and little that lacks that axis."""
-    if not (isinstance(step, LibraryCall) and step.node.op is MATMUL):
+    if step.node.op is not MATMUL:
         return False
     if any(view.buffer.size > _MOST_ROWS for view in (*step.operands, *step.results)):
         return False
@@ -78,7 +77,7 @@ def _of_product(call: LibraryCall) -> Walk:
     extents, (a, b), (c,) = _extents(call), call.operands, call.results
     axis, is_batch = axis_of_rows(call), call.node.ndim > 2
     # For the rows, the columns and the inner axis: the matrices that have it, with it first.
-    by_axis = [(a, c), (_flipped(b), _flipped(c)), (_flipped(a), b)]
+    by_axis = [(a, c), (b.transposed, c.transposed), (a.transposed, b)]
     along, shared = ((a, b, c), ()) if is_batch else (by_axis[axis], ((b, a, c)[axis].buffer,))
     walked = {view.buffer for view in along if view.strides[0]}
     mixed = {
@@ -93,10 +92,6 @@ def _of_product(call: LibraryCall) -> Walk:
 
 def _extents(product: LibraryCall) -> Shape:
     return *product.node.shape, product.operands[0].shape[-1]
-
-
-def _flipped(view: View) -> View:
-    return view._replace(shape=view.shape[::-1], strides=view.strides[::-1])
 
 
 def _keeps_to_row(size: int, offset: int, extents: Shape, strides: tuple[int, ...]) -> bool:

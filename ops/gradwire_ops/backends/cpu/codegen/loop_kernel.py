@@ -155,22 +155,16 @@ class _Renderer:
         pointer = e.argument(BUFFERS + place.buffer, "ptr")
         if place.planes:
             pointer = e.advance(pointer, element, e.binary("mul", e.argument(ROWS), place.planes))
+
+        def in_row(row: Value) -> Value:
+            down = [e.binary("mul", row, place.row_stride)] if place.row_stride else []
+            distances = *down, *index, integer(place.offset)
+            return reduce(lambda at, x: e.advance(at, element, x), distances, pointer)
+
         is_strided = place.row_stride not in (0, 1) and not any(x.lanes for x in index)
         if is_strided and self.mask and not e.target.has_lane_masks:
-            rows = lane_indices(e, self.row, self.left)
-            places = [pointer] * e.lanes
-            for distances in (
-                [e.binary("mul", row, place.row_stride) for row in rows],
-                *([x] * e.lanes for x in (*index, integer(place.offset))),
-            ):
-                places = [
-                    e.advance(at, element, x) for at, x in zip(places, distances, strict=True)
-                ]
-            return Apart(places)
-        if place.row_stride:
-            pointer = e.advance(pointer, element, e.binary("mul", self.row, place.row_stride))
-        for distance in (*index, integer(place.offset)):
-            pointer = e.advance(pointer, element, distance)
-        if place.row_stride == 0 or (place.row_stride == 1 and not pointer.lanes):
-            return pointer
-        return e.advance(pointer, element, e.binary("mul", lane_numbers(e), place.row_stride))
+            return Apart(list(map(in_row, lane_indices(e, self.row, self.left))))
+        first = in_row(self.row)
+        if place.row_stride == 0 or (place.row_stride == 1 and not first.lanes):
+            return first
+        return e.advance(first, element, e.binary("mul", lane_numbers(e), place.row_stride))

@@ -140,7 +140,7 @@ def _in_tiles(
     node, (a, b), (c,) = call.node, call.operands, call.results
     *batch_spans, m_spans, n_spans, k_spans = tiling.counts
     if c.shape[-1] > 1 and (c.shape[-2] == 1 or c.strides[-2] != 1):
-        (a, b, c), m_spans, n_spans = map(_transposed, (b, a, c)), n_spans, m_spans
+        a, b, c, m_spans, n_spans = b.transposed, a.transposed, c.transposed, n_spans, m_spans
     (*batch, m, n), k, size = c.shape, a.shape[-1], node.dtype.itemsize
     forms = [*_form(a), *_form(b), _form(c)[1]]
     if n == 1:  # The pitch of a vector is the step between its elements.
@@ -198,11 +198,6 @@ def _shared(node: Node, workers: Workers) -> tuple[Tiling, int, int]:
         axis = -3 if rows >= columns else -2
     cores = 1 if workers.own_blas else workers.count
     return tiling.cut(axis, threads).shortened(BLAS_COSTS[node.dtype], cores), threads, results
-
-
-def _transposed(view: View) -> View:
-    shape, strides = ((*both[:-2], both[-1], both[-2]) for both in (view.shape, view.strides))
-    return view._replace(shape=shape, strides=strides)
 
 
 def _form(view: View) -> tuple[int, int]:
